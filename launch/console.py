@@ -1,0 +1,143 @@
+"""Turns the bytes that ranks write into whole lines, marked by rank. Nothing is decoded."""
+
+import os
+import select
+import threading
+import time
+from collections import deque
+from collections.abc import Callable
+
+from paddle_dist.launch.messages import STDERR, STDOUT
+
+_LONGEST_LINE = 1 << 24  # beyond this a line is broken, to bound our memory
+_BAR_LOG_INTERVAL = 10.0
+_ERROR_AGE = 3.0
+_TRACEBACK = b"Traceback (most recent call last):"
+
+
+def _mark(rank: int) -> bytes:
+    return b"[rank %d] " % rank
+
+
+def _last_drawn(line: bytes) -> bytes:
+    """What a line shows once its carriage returns have had their effect."""
+    return line.rstrip(b"\r").rpartition(b"\r")[2]
+
+
+class _Stream:
+    """One rank's stdout or stderr."""
+
+    def __init__(self) -> None:
+        self.unfinished = bytearray()
+        self.is_bar = False
+        self.logged_at = time.monotonic()
+        self.recent: deque[tuple[float, bytes]] = deque(maxlen=200)
+
+    def feed(self, data: bytes) -> list[bytes]:
+        """Returns the lines that `data` completes."""
+        *lines, rest = data.split(b"\n")
+        if lines:
+            lines[0] = bytes(self.unfinished) + lines[0]
+            self.unfinished.clear()
+            self.is_bar = False
+        self.unfinished += rest
+        if b"\r" in rest:
+            self.is_bar = True
+            self.unfinished = bytearray(_last_drawn(bytes(self.unfinished)) + b"\r" * rest.endswith(b"\r"))
+        if len(self.unfinished) > _LONGEST_LINE:
+            lines.append(bytes(self.unfinished))
+            self.unfinished.clear()
+        lines = [_last_drawn(line) for line in lines]
+        now = time.monotonic()
+        self.recent.extend((now, line[:4096]) for line in lines[-200:])
+        return lines
+
+    def showing(self) -> bytes:
+        return _last_drawn(bytes(self.unfinished[-4096:])).rstrip()
+
+
+class Console:
+    """The launcher's stdout and stderr. Any thread may write.
+
+    On a terminal, unfinished lines (progress bars) are drawn in place below the finished ones. In a file or a pipe
+    a bar becomes an ordinary line every few seconds.
+    """
+
+    def __init__(self, on_error: Callable[[int, OSError], None]) -> None:
+        self._on_error = on_error
+        self._lock = threading.Lock()
+        self._streams: dict[tuple[int, int], _Stream] = {}
+        self._terminals = [fd for fd in (STDOUT, STDERR) if os.isatty(fd)]
+        self._failed: set[int] = set()
+        self._rows_drawn = 0
+
+    @property
+    def busy(self) -> bool:
+        return self._lock.locked()
+
+    def write(self, rank: int, fd: int, data: bytes) -> None:
+        with self._lock:
+            stream = self._streams.get((rank, fd)) or self._streams.setdefault((rank, fd), _Stream())
+            if fd in self._terminals:
+                data = data.replace(b"\x1b[A", b"")  # moving up would overwrite another rank's line
+            lines = stream.feed(data)
+            due = time.monotonic() - stream.logged_at > _BAR_LOG_INTERVAL
+            if fd not in self._terminals and stream.is_bar and due and stream.showing():
+                lines.append(stream.showing())
+                stream.logged_at = time.monotonic()
+            mark = _mark(rank)
+            self._show(fd, b"".join([mark + line + b"\n" for line in lines]))
+
+    def finish(self, rank: int) -> None:
+        """Ends the rank's unfinished lines."""
+        for fd in STDOUT, STDERR:
+            if (stream := self._streams.get((rank, fd))) and stream.unfinished.strip():
+                self.write(rank, fd, b"\n")
+
+    def last_error(self, rank: int) -> bytes:
+        """The marked lines with which a rank that has just ended explained itself, if it did."""
+        with self._lock:
+            recent = list(self._streams.get((rank, STDERR), _Stream()).recent)
+        if not recent or time.monotonic() - recent[-1][0] > _ERROR_AGE:
+            return b""
+        lines = [line for at, line in recent if recent[-1][0] - at < _ERROR_AGE]
+        starts = [i for i, line in enumerate(lines) if line.endswith(_TRACEBACK) or line.startswith(b"Fatal Python")]
+        lines = lines[starts[-1] :] if starts else lines[-20:]
+        return b"".join(_mark(rank) + line + b"\n" for line in lines)
+
+    def say(self, message: str, then: bytes = b"") -> None:
+        """Writes a line of the launcher's own."""
+        with self._lock:
+            self._show(STDERR, os.fsencode(f"paddle-dist: {message}\n") + then)
+
+    def _show(self, fd: int, lines: bytes) -> None:
+        if fd not in self._terminals:
+            self._write(fd, lines)
+            return
+        erase = b"\x1b[%dA\x1b[J" % self._rows_drawn if self._rows_drawn else b""
+        rows = [
+            _mark(rank) + text + b"\x1b[0m\n"
+            for (rank, source), stream in sorted(self._streams.items())
+            if source in self._terminals and (text := stream.showing())
+        ][:8]
+        self._rows_drawn = len(rows)
+        # With wrapping off, each takes exactly one row however long it is.
+        self._write(fd, erase + lines + (b"\x1b[?7l" + b"".join(rows) + b"\x1b[?7h" if rows else b""))
+
+    def _write(self, fd: int, data: bytes) -> None:
+        rest = memoryview(data)
+        while rest and fd not in self._failed:
+            try:
+                rest = rest[os.write(fd, rest) :]
+            except BlockingIOError:
+                select.select([], [fd], [])
+            except OSError as error:
+                self._failed.add(fd)
+                self._on_error(fd, error)
+
+
+def terminal_sizes(world_size: int) -> dict[int, tuple[int, int]]:
+    """The rows and columns left to a rank, for each of our streams that is a terminal."""
+    sizes = {fd: os.get_terminal_size(fd) for fd in (STDOUT, STDERR) if os.isatty(fd)}
+    margin = len(_mark(world_size - 1))
+    return {fd: (size.lines or 24, max((size.columns or 80) - margin, 1)) for fd, size in sizes.items()}

@@ -1,0 +1,20 @@
+"""The `paddle-dist` command. Each subcommand imports what it needs only when it runs."""
+
+import argparse
+from collections.abc import Sequence
+
+from paddle_dist.cli import launch
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(
+        prog="paddle-dist", description="Distributed training with PaddlePaddle's API.", allow_abbrev=False
+    )
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    for name, command in {"launch": launch}.items():
+        subparser = commands.add_parser(name, help=command.__doc__, description=command.__doc__, allow_abbrev=False)
+        command.add_arguments(subparser)
+        subparser.set_defaults(run=command.run)
+    options = parser.parse_args(argv)
+    status: int = options.run(options)
+    return status

@@ -1,0 +1,5 @@
+import sys
+
+from paddle_dist.cli import main
+
+sys.exit(main())
