@@ -1,0 +1,109 @@
+#include "core/array.h"
+
+#include <ostream>
+
+#include "core/backend.h"
+
+namespace pd {
+
+std::ostream& operator<<(std::ostream& stream, DType dtype) { return stream << name_of(dtype); }
+
+std::ostream& operator<<(std::ostream& stream, const Dims& dims) {
+  stream << '[';
+  for (int i = 0; i < dims.size(); ++i) stream << (i ? ", " : "") << dims[i];
+  return stream << ']';
+}
+
+Dims contiguous_strides(const Dims& shape) {
+  Dims strides = shape;
+  i64 step = 1;
+  for (int i = shape.size() - 1; i >= 0; --i) {
+    strides[i] = step;
+    step *= std::max<i64>(shape[i], 1);
+  }
+  return strides;
+}
+
+Storage::Storage(Backend& backend, size_t bytes, void* data, std::shared_ptr<void> owner)
+    : backend(backend), bytes(bytes), shared(true), data_(static_cast<char*>(data)), owner_(std::move(owner)) {}
+
+Storage::~Storage() {
+  if (!owner_) release();
+}
+
+void Storage::fill() {
+  if (filled()) return;
+  data_ = bytes <= sizeof small_ && !backend.is_gpu() ? small_ : static_cast<char*>(backend.allocate(bytes));
+}
+
+void Storage::release() {
+  if (data_ && data_ != small_) backend.free(data_, bytes);
+  data_ = nullptr;
+}
+
+Array Array::unfilled(const Dims& shape, DType dtype, Backend& backend) {
+  // Sizes of zero count as one here, so that the strides cannot overflow either.
+  i64 span = item_size(dtype);
+  for (const i64 size : shape) {
+    if (size < 0) fail(ValueError, "the shape ", shape, " has a negative size");
+    if (__builtin_mul_overflow(span, std::max<i64>(size, 1), &span) || span > i64(1) << 60) {
+      fail(MemoryError, "a ", dtype, " tensor of shape ", shape, " is too large for any machine");
+    }
+  }
+  return {std::make_shared<Storage>(backend, shape.product() * item_size(dtype)), 0, dtype, shape,
+          contiguous_strides(shape)};
+}
+
+Array Array::empty(const Dims& shape, DType dtype, Backend& backend) {
+  Array array = unfilled(shape, dtype, backend);
+  array.storage->fill();
+  return array;
+}
+
+Dims Array::broadcast_strides(const Dims& to) const {
+  Dims result = to;
+  const int added = to.size() - ndim();
+  for (int i = 0; i < to.size(); ++i) result[i] = i < added || shape[i - added] == 1 ? 0 : strides[i - added];
+  return result;
+}
+
+std::pair<i64, i64> Array::extent() const {
+  if (numel() == 0) return {0, 0};
+  i64 low = 0, high = 1;
+  for (int i = 0; i < ndim(); ++i) (strides[i] < 0 ? low : high) += strides[i] * (shape[i] - 1);
+  return {low * item_size(dtype), high * item_size(dtype)};
+}
+
+LoopNest::LoopNest(const Array& first, Arrays others) {
+  const int count = 1 + others.size();
+  Dims all[kMaxArrays];
+  all[0] = first.strides;
+  for (int k = 1; k < count; ++k) all[k] = others[k - 1]->broadcast_strides(first.shape);
+
+  Dims axes;
+  for (int axis = 0; axis < first.ndim(); ++axis) {
+    if (first.shape[axis] == 1) continue;
+    int at = axes.size();
+    while (at > 0 && std::abs(all[0][axes[at - 1]]) < std::abs(all[0][axis])) --at;
+    axes.insert(at, axis);
+  }
+
+  for (const i64 axis : axes) {
+    const i64 size = first.shape[axis];
+    bool merges = !shape.empty();
+    for (int k = 0; k < count && merges; ++k) merges = strides[k].back() == all[k][axis] * size;
+    if (merges) {
+      shape.back() *= size;
+      for (int k = 0; k < count; ++k) strides[k].back() = all[k][axis];
+    } else {
+      shape.push_back(size);
+      for (int k = 0; k < count; ++k) strides[k].push_back(all[k][axis]);
+    }
+  }
+  if (shape.empty()) {
+    shape.push_back(1);
+    for (int k = 0; k < count; ++k) strides[k].push_back(1);
+  }
+}
+
+}  // namespace pd

@@ -1,0 +1,89 @@
+#pragma once
+
+#include <iosfwd>
+#include <type_traits>
+
+#include "math/types.h"
+
+namespace pd {
+
+// X(enumerator, C++ type, Python name), in the order of promotion.
+#define PD_DTYPES(X)                        \
+  X(Bool, bool, "bool")                     \
+  X(UInt8, u8, "uint8")                     \
+  X(Int8, i8, "int8")                       \
+  X(Int16, i16, "int16")                    \
+  X(Int32, i32, "int32")                    \
+  X(Int64, i64, "int64")                    \
+  X(Float16, Half, "float16")               \
+  X(BFloat16, BFloat16, "bfloat16")         \
+  X(Float32, float, "float32")              \
+  X(Float64, double, "float64")             \
+  X(Complex64, Complex<float>, "complex64") \
+  X(Complex128, Complex<double>, "complex128")
+
+enum class DType : u8 {
+#define X(id, type, name) id,
+  PD_DTYPES(X)
+#undef X
+};
+inline constexpr int kDTypeCount = 12;
+
+inline constexpr const char* kDTypeNames[] = {
+#define X(id, type, name) name,
+    PD_DTYPES(X)
+#undef X
+};
+
+inline constexpr int kItemSizes[] = {
+#define X(id, type, name) sizeof(type),
+    PD_DTYPES(X)
+#undef X
+};
+
+constexpr const char* name_of(DType dtype) { return kDTypeNames[int(dtype)]; }
+constexpr int item_size(DType dtype) { return kItemSizes[int(dtype)]; }
+constexpr bool is_complex(DType dtype) { return dtype >= DType::Complex64; }
+constexpr bool is_inexact(DType dtype) { return dtype >= DType::Float16; }
+constexpr bool is_float(DType dtype) { return is_inexact(dtype) && !is_complex(dtype); }
+constexpr bool is_half(DType dtype) { return dtype == DType::Float16 || dtype == DType::BFloat16; }
+constexpr bool is_integer(DType dtype) { return dtype != DType::Bool && !is_inexact(dtype); }
+
+// The type that arithmetic on a dtype is done in: int32, int64, float32, float64, complex64 or complex128.
+constexpr DType compute_dtype(DType dtype) {
+  return dtype < DType::Int32 ? DType::Int32 : (is_half(dtype) ? DType::Float32 : dtype);
+}
+
+// The narrowest dtype that holds both; a float wins over any integer.
+constexpr DType promote(DType a, DType b) {
+  const DType low = a < b ? a : b, high = a < b ? b : a;
+  if (low == DType::UInt8 && high == DType::Int8) return DType::Int16;
+  if (low == DType::Float16 && high == DType::BFloat16) return DType::Float32;
+  if (low == DType::Float64 && high == DType::Complex64) return DType::Complex128;
+  return high;
+}
+
+// Calls f(std::type_identity<T>{}) with the C++ type of `dtype`.
+template <class F>
+decltype(auto) visit(DType dtype, F&& f) {
+  switch (dtype) {
+#define X(id, type, name) \
+  case DType::id:         \
+    return f(std::type_identity<type>{});
+    PD_DTYPES(X)
+#undef X
+  }
+  __builtin_unreachable();
+}
+
+template <class T>
+constexpr DType dtype_of() {
+#define X(id, type, name) \
+  if (is_same<T, type>) return DType::id;
+  PD_DTYPES(X)
+#undef X
+}
+
+std::ostream& operator<<(std::ostream& stream, DType dtype);
+
+}  // namespace pd
