@@ -1,0 +1,316 @@
+"""The compiled core. Nothing here is public: the packages above give it Paddle's names and defaults.
+
+A device is an integer: -1 is the CPU, and 0 and up are GPUs. Every function on tensors takes the single op path, so it
+follows autocast, is differentiable, can be recorded and accepts shape-only tensors, unless it says otherwise.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any, Literal, Self, TypeAlias, TypedDict
+
+from paddle_dist.tensor.dtypes import DTypeLike
+from paddle_dist.tensor.dtypes import dtype as DType
+from paddle_dist.tensor.tensor import Tensor
+
+_Operand: TypeAlias = Tensor | complex
+
+def _unary(x: Tensor, name: str | None = None, *, out: Tensor | None = None) -> Tensor: ...
+def _binary(x: _Operand, y: _Operand, name: str | None = None, *, out: Tensor | None = None) -> Tensor: ...
+def _ternary(
+    x: _Operand, y: _Operand, z: _Operand, name: str | None = None, *, out: Tensor | None = None
+) -> Tensor: ...
+def _operator(x: Any, y: _Operand, /) -> Tensor: ...
+def _unary_method(x: Any, name: str | None = None) -> Tensor: ...
+def _binary_method(x: Any, y: _Operand, name: str | None = None) -> Tensor: ...
+
+# The rows of csrc/math/elementwise.def. Each is also a method, and has an in-place method whose name ends in "_".
+neg = conj = square = abs = sign = floor = ceil = trunc = rint = reciprocal = sqrt = rsqrt = _unary
+exp = expm1 = log = log1p = sin = cos = tan = tanh = sigmoid = erf = relu = silu = gelu = gelu_tanh = _unary
+isnan = isinf = isfinite = logical_not = _unary
+add = subtract = multiply = divide = floor_divide = remainder = pow = maximum = minimum = _binary
+equal = not_equal = less_than = less_equal = greater_than = greater_equal = _binary
+logical_and = logical_or = logical_xor = bitwise_and = bitwise_or = bitwise_xor = _binary
+muladd = where = clip = _ternary
+
+class TensorBase:
+    """The part of Tensor that is written in C++. The constructor shares `data`'s memory, and none of its history."""
+
+    def __init__(self, data: Tensor) -> None: ...
+    stop_gradient: bool
+    grad: Tensor | None
+    @property
+    def shape(self) -> list[int]: ...
+    @property
+    def strides(self) -> list[int]: ...
+    @property
+    def ndim(self) -> int: ...
+    @property
+    def size(self) -> int: ...
+    @property
+    def dtype(self) -> DType: ...
+    @property
+    def is_leaf(self) -> bool: ...
+    @property
+    def inplace_version(self) -> int: ...
+    @property
+    def _device(self) -> int: ...
+    @property
+    def _shape_only(self) -> bool: ...
+    @property
+    def _has_grad(self) -> bool:
+        """Whether a gradient is held. After clear_grad() none is, although `grad` would read as zeros."""
+
+    @property
+    def _precise_grad(self) -> Tensor | None:
+        """As `grad`, but a 16-bit leaf's sum of several gradients is given as it is kept: in float32."""
+
+    def detach(self) -> Tensor: ...
+    def is_contiguous(self) -> bool: ...
+    def clear_grad(self, set_to_zero: bool = True) -> None: ...
+    def __len__(self) -> int: ...
+    def __getitem__(self, index: Any, /) -> Tensor: ...
+    def __setitem__(self, index: Any, value: Any, /) -> None: ...
+    def __neg__(self) -> Tensor: ...
+    def __hash__(self) -> int: ...
+    def __eq__(self, other: object) -> Tensor: ...  # type: ignore[override]
+    def __ne__(self, other: object) -> Tensor: ...  # type: ignore[override]
+    __lt__ = __le__ = __gt__ = __ge__ = __matmul__ = __rmatmul__ = _operator
+    __add__ = __sub__ = __mul__ = __truediv__ = __floordiv__ = __mod__ = __pow__ = _operator
+    __radd__ = __rsub__ = __rmul__ = __rtruediv__ = __rfloordiv__ = __rmod__ = __rpow__ = _operator
+    __and__ = __or__ = __xor__ = __rand__ = __ror__ = __rxor__ = _operator
+    neg = conj = square = sign = floor = ceil = trunc = reciprocal = sqrt = rsqrt = _unary_method
+    exp = expm1 = log = log1p = sin = cos = tan = tanh = sigmoid = erf = _unary_method
+    neg_ = square_ = abs_ = floor_ = ceil_ = trunc_ = reciprocal_ = sqrt_ = rsqrt_ = _unary_method
+    exp_ = expm1_ = log_ = log1p_ = sin_ = cos_ = tan_ = tanh_ = sigmoid_ = erf_ = relu_ = _unary_method
+    isnan = isinf = isfinite = logical_not = _unary_method
+    add = subtract = multiply = divide = floor_divide = remainder = pow = maximum = minimum = _binary_method
+    add_ = subtract_ = multiply_ = divide_ = floor_divide_ = remainder_ = pow_ = _binary_method
+    equal = not_equal = less_than = less_equal = greater_than = greater_equal = _binary_method
+    logical_and = logical_or = logical_xor = bitwise_and = bitwise_or = bitwise_xor = _binary_method
+
+def register(
+    tensor: type[Tensor], dtypes: Sequence[DType], to_dtype: Callable[[Any], DType], to_tensor: Callable[[Any, Tensor], Tensor]
+) -> None: ...
+
+# Making tensors.
+def empty(shape: Sequence[int], dtype: DTypeLike, device: int) -> Tensor: ...
+def full(shape: Sequence[int], value: complex, dtype: DTypeLike, device: int) -> Tensor: ...
+def generate(
+    sequence: Literal["position", "uniform", "normal"],
+    shape: Sequence[int],
+    dtype: DTypeLike,
+    device: int,
+    seed: int = 0,
+    stream: int = 0,
+    scale: float = 1.0,
+    shift: float = 0.0,
+    first: int = 0,
+    steps: Sequence[int] | None = None,
+) -> Tensor:
+    """Element i stands at position first + dot(i, steps) of the sequence, so a shard can be drawn without the whole."""
+
+# Copies.
+def cast(x: Tensor, dtype: DTypeLike) -> Tensor:
+    """Always a new, contiguous tensor."""
+
+def contiguous(x: Tensor) -> Tensor: ...
+def transfer(x: Tensor, device: int) -> Tensor:
+    """`x` itself if it is there already."""
+
+def assign(target: Tensor, value: _Operand) -> None:
+    """Writes `value`, broadcast, cast and moved as needed, over the target's elements."""
+
+def concat(parts: Sequence[Tensor], axis: int) -> Tensor: ...
+def take(x: Tensor, index: Tensor, axis: int, wrap: bool = True) -> Tensor:
+    """`axis` is replaced by the index's axes. Without `wrap`, a negative index is out of range."""
+
+def put(x: Tensor, index: Tensor, axis: int, values: Tensor, add: bool) -> Tensor:
+    """A copy of `x` in which what take() would give is replaced by `values`, or has them added."""
+
+# Views.
+def reshape(x: Tensor, shape: Sequence[int]) -> Tensor:
+    """One size may be -1. It copies where the strides allow no view."""
+
+def transpose(x: Tensor, axes: Sequence[int]) -> Tensor: ...
+def broadcast_to(x: Tensor, shape: Sequence[int]) -> Tensor: ...
+def split(x: Tensor, sizes: Sequence[int], axis: int) -> list[Tensor]: ...
+def unbind(x: Tensor, axis: int) -> list[Tensor]: ...
+def reinterpret(x: Tensor, dtype: DTypeLike) -> Tensor:
+    """The same bytes as another dtype; the last axis grows or shrinks. Differentiable between real and complex."""
+
+# Reductions and products.
+def reduce(
+    kind: Literal["sum", "mean", "prod", "max", "min", "argmax", "argmin"],
+    x: Tensor,
+    axes: Sequence[int] | None,
+    keepdim: bool,
+    dtype: DTypeLike | None = None,
+) -> Tensor: ...
+def matmul(x: Tensor, y: Tensor, transpose_x: bool = False, transpose_y: bool = False) -> Tensor: ...
+def linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor: ...
+
+# Fused layers.
+def softmax(x: Tensor, axis: int, log: bool) -> Tensor: ...
+def norm(x: Tensor, axes: int, weight: Tensor | None, bias: Tensor | None, epsilon: float, centre: bool) -> Tensor:
+    """Layer norm over the last `axes` axes, or RMS norm without `centre`."""
+
+def attention(q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, scale: float | None, causal: bool) -> Tensor:
+    """Operands are [batch, position, head, depth]. The mask is added to the scores, or is True where a key is seen."""
+
+def cross_entropy(logits: Tensor, labels: Tensor, ignore: int, reduction: Literal["none", "sum", "mean"]) -> Tensor:
+    """Classes are on the last axis, which the integer labels lack. The mean is over labels that are not ignored."""
+
+# Optimizers. These two are not differentiable, and take lists of mixed dtypes.
+def update(
+    rule: Literal["sgd", "momentum", "nesterov", "adam", "amsgrad"],
+    weights: Sequence[Tensor],
+    grads: Sequence[Tensor],
+    states: Sequence[Sequence[Tensor]],
+    mirrors: Sequence[Tensor] | None,
+    grad_scale: Tensor | None,
+    rate: float,
+    step: int = 1,
+    beta1: float = 0.0,
+    beta2: float = 0.0,
+    epsilon: float = 0.0,
+    decay: float = 0.0,
+    l2: float = 0.0,
+) -> None:
+    """One step, in place.
+
+    `states` has a list for each state of the rule (the velocity; or two moments, then AMSGrad's maximum), in float32,
+    or float64 for float64 weights. `mirrors` are 16-bit copies of float32 weights, which are written too. Gradients are
+    multiplied by `grad_scale` first. `step` counts from 1, `decay` is AdamW's, and `l2` is added to the gradient.
+    """
+
+def sum_squares(tensors: Sequence[Tensor]) -> Tensor: ...
+
+# The op path's modes, which belong to the calling thread. Each setter returns what it replaced.
+def is_grad_enabled() -> bool: ...
+def set_grad_enabled(enabled: bool) -> bool: ...
+def set_shape_only(enabled: bool) -> bool:
+    """While set, ops compute nothing and their results have no memory."""
+
+class Autocast:
+    """Ops named in `low` run in `dtype` and those in `high` in float32. With `rest_low`, all others are low too."""
+
+    def __init__(self, dtype: DTypeLike, low: Sequence[str], high: Sequence[str], rest_low: bool) -> None: ...
+
+def set_autocast(autocast: Autocast | None) -> Autocast | None: ...
+def autocast_names() -> list[str]:
+    """The ops that an Autocast can name: every elementwise row, reductions, matmul, linear and the fused layers."""
+
+# Autograd.
+def backward(outputs: Sequence[Tensor], grads: Sequence[Tensor | None], retain_graph: bool) -> None: ...
+
+class Backward:
+    """A backward pass in two parts: as far as `inputs` needs, and then, if wanted, to all other leaves."""
+
+    def __init__(
+        self,
+        outputs: Sequence[Tensor],
+        grads: Sequence[Tensor | None],
+        inputs: Sequence[Tensor],
+        blocked: Sequence[Tensor],
+        retain_graph: bool,
+        create_graph: bool,
+        will_finish: bool,
+    ) -> None: ...
+    def input_grads(self) -> list[Tensor | None]: ...
+    def finish(self) -> None: ...
+
+def backward_id() -> int:
+    """Tells apart this thread's outermost backward passes; 0 outside one. A pass that raises runs no callbacks."""
+
+def after_backward(callback: Callable[[], object]) -> None:
+    """Called from a hook: runs `callback` once, when the outermost backward pass has ended."""
+
+class HookHandle:
+    def remove(self) -> bool: ...
+
+def add_grad_hook(x: Tensor, hook: Callable[[Tensor], Tensor | None]) -> HookHandle: ...
+def add_accumulated_hook(leaf: Tensor, hook: Callable[[], object]) -> HookHandle:
+    """Runs each time that a backward pass has added its whole gradient to the leaf's."""
+
+def set_grad_buffer(leaf: Tensor, buffer: Tensor | None) -> None:
+    """From now on the leaf's gradient lives in `buffer`, which has its shape, and its dtype or (if 16-bit) float32.
+
+    The first gradient after clear_grad() overwrites the buffer, and later ones are added to it. Assigning to `grad`
+    copies into it; assigning the buffer itself just declares its contents to be the gradient.
+    """
+
+def retain_grads(x: Tensor) -> None: ...
+
+class Saved:
+    """A tensor kept for backward. Reading it fails if it has been overwritten since."""
+
+    def __init__(self, x: Tensor) -> None: ...
+    def get(self) -> Tensor: ...
+
+def attach_function(
+    name: str,
+    backward: Callable[[list[Tensor | None]], Sequence[Tensor | None]],
+    inputs: Sequence[Tensor],
+    outputs: Sequence[Tensor],
+    saved: Sequence[Saved],
+) -> list[Tensor]: ...
+
+_SavedHooks: TypeAlias = tuple[Callable[[Tensor], Any], Callable[[Any], Tensor]]
+
+def set_saved_hooks(hooks: _SavedHooks | None) -> _SavedHooks | None: ...
+
+# Graphs.
+class Graph:
+    """Inside `with`, ops are appended and not run. Reading a value, or any op after the block, runs what is left."""
+
+    def __enter__(self) -> Self: ...
+    def __exit__(self, *error: object) -> None: ...
+    def pending(self) -> list[str]:
+        """The names of the nodes that have not run."""
+
+    def run_next(self) -> None: ...
+    def run(self) -> None: ...
+
+def host_call(name: str, call: Callable[[], object], reads: Sequence[Tensor], writes: Sequence[Tensor]) -> None:
+    """Runs `call` now, or appends it to the recording. It is skipped if a tensor is shape-only.
+
+    When it runs, the tensors have memory, ops run at once, and neither the tape nor autocast is on.
+    """
+
+# Memory.
+def data_ptr(x: Tensor) -> int:
+    """The address of the first element. On a GPU, its values are ordered on stream(device)."""
+
+def set_data(x: Tensor, data: Tensor) -> None:
+    """Makes the leaf `x` show `data`'s memory, shape, dtype and device. It keeps its hooks."""
+
+def release_storage(x: Tensor) -> None: ...
+def fill_storage(x: Tensor) -> None: ...
+def from_host(array: Any, dtype: DTypeLike | None, device: int) -> Tensor:
+    """A copy of a DLPack exporter's values."""
+
+def read(x: Tensor, address: int) -> None:
+    """Copies the values, contiguously, to host memory."""
+
+def item(x: Tensor) -> Any: ...
+def to_dlpack(x: Tensor, versioned: bool, stream: int | None) -> Any: ...
+def from_dlpack(capsule: Any) -> Tensor: ...
+
+# Devices.
+class _CudaInfo(TypedDict):
+    cuda: str | None
+    cudnn: str | None
+    archs: list[int]
+
+def gpu_count() -> int: ...
+def cuda_info() -> _CudaInfo: ...
+def cpu_threads() -> int: ...
+def set_cpu_threads(count: int) -> None: ...
+def set_deterministic(enabled: bool) -> bool: ...
+def stream(device: int) -> int: ...
+def synchronize(device: int) -> None: ...
+def set_read_check(check: Callable[[], object] | None) -> None:
+    """`check` runs after each wait for a GPU, before any value reaches the caller, and may raise."""
+
+def memory_stats(device: int) -> dict[str, int]: ...
+def reset_peak_memory(device: int) -> None: ...
+def empty_cache(device: int) -> None: ...
