@@ -1,10 +1,10 @@
-// math/elementwise.def as data, and as functions on scalars.
+// math/elementwise.def as data.
 #pragma once
 
 #include <string_view>
 
 #include "core/dtype.h"
-#include "math/scalar.h"
+#include "math/rows.h"
 
 namespace pd {
 
@@ -28,12 +28,6 @@ constexpr bool computes_in(Kind kind, DType dtype) {
   if (is_complex(dtype)) return kind != Kind::Real && kind != Kind::Floats && kind != Kind::RealTest;
   return is_float(dtype) || (kind != Kind::Inexact && kind != Kind::Floats);
 }
-
-enum class Row : u8 {
-#define ROW(name, ...) name,
-#include "math/elementwise.def"
-#undef ROW
-};
 
 // The names that a formula can read. A kernel gets the ones that it does read, in this order.
 inline constexpr std::string_view kOperandNames[] = {"x", "y", "z", "out", "g"};
@@ -83,29 +77,4 @@ struct MapFunction {
   constexpr const Formula& formula() const { return info().parts[part]; }
 };
 
-namespace math {
-
-// RowFunction<row>::apply<part>(x, y, z, out, g) evaluates one part on scalars. Operands that it does not read may hold
-// anything.
-template <Row>
-struct RowFunction;
-
-#define NONE T(0)
-#define ROW(name, inputs, kind, summary, f, dx, dy, dz)                                                               \
-  template <>                                                                                                         \
-  struct RowFunction<Row::name> {                                                                                     \
-    template <int part, class T>                                                                                      \
-    PD_FN static auto apply([[maybe_unused]] T x, [[maybe_unused]] T y, [[maybe_unused]] T z, [[maybe_unused]] T out, \
-                            [[maybe_unused]] T g) {                                                                   \
-      if constexpr (part == 0) return f;                                                                              \
-      if constexpr (part == 1) return dx;                                                                             \
-      if constexpr (part == 2) return dy;                                                                             \
-      if constexpr (part == 3) return dz;                                                                             \
-    }                                                                                                                 \
-  };
-#include "math/elementwise.def"
-#undef ROW
-#undef NONE
-
-}  // namespace math
 }  // namespace pd
