@@ -5,6 +5,8 @@
 
 #ifndef __CUDACC_RTC__
 #include <math.h>
+
+#include "math/approx.h"
 #endif
 
 namespace pd::math {
@@ -13,22 +15,28 @@ namespace pd::math {
   PD_FN float name(float x) { return ::name##f(x); } \
   PD_FN double name(double x) { return ::name(x); }
 PD_LIBM(sqrt)
-PD_LIBM(exp)
 PD_LIBM(expm1)
-PD_LIBM(log)
 PD_LIBM(log1p)
 PD_LIBM(sin)
 PD_LIBM(cos)
 PD_LIBM(tan)
 PD_LIBM(sinh)
 PD_LIBM(cosh)
-PD_LIBM(tanh)
-PD_LIBM(erf)
 PD_LIBM(floor)
 PD_LIBM(ceil)
 PD_LIBM(trunc)
 PD_LIBM(rint)
 PD_LIBM(fabs)
+#ifndef __CUDACC_RTC__
+#undef PD_LIBM
+#define PD_LIBM(name)                                   \
+  PD_FN float name(float x) { return approx::name(x); } \
+  PD_FN double name(double x) { return ::name(x); }
+#endif
+PD_LIBM(exp)
+PD_LIBM(log)
+PD_LIBM(tanh)
+PD_LIBM(erf)
 #undef PD_LIBM
 
 #define PD_LIBM(name)                                            \

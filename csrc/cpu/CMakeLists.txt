@@ -1,0 +1,30 @@
+file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+target_sources(_core PRIVATE ${sources})
+
+# simd/ is compiled once for each instruction set, into a namespace of that name.
+file(GLOB simd_sources CONFIGURE_DEPENDS simd/*.cpp)
+function(add_instruction_set name)
+  add_library(cpu_${name} OBJECT ${simd_sources})
+  target_compile_definitions(cpu_${name} PRIVATE PD_ISA=${name})
+  # The two -fno flags give up errno and floating-point traps, which keep loops scalar. They change no result.
+  target_compile_options(cpu_${name} PRIVATE ${ARGN} -O3 -fno-math-errno -fno-trapping-math -ffp-contract=fast
+                         $<$<CXX_COMPILER_ID:GNU>:--param=vect-epilogues-nomask=0>)
+  target_sources(_core PRIVATE $<TARGET_OBJECTS:cpu_${name}>)
+endfunction()
+
+# The linker keeps any one copy of an inline function, so a copy in wider instructions could reach every caller.
+function(add_wider_instruction_set name)
+  add_instruction_set(${name} ${ARGN})
+  add_custom_command(OUTPUT ${name}.checked DEPENDS cpu_${name} $<TARGET_OBJECTS:cpu_${name}> VERBATIM
+                     COMMAND ${CMAKE_COMMAND} -DNM=${CMAKE_NM} -DISA=${name} "-DOBJECTS=$<TARGET_OBJECTS:cpu_${name}>"
+                             -P ${CMAKE_CURRENT_SOURCE_DIR}/check_symbols.cmake)
+  add_custom_target(check_${name} DEPENDS ${name}.checked)
+  add_dependencies(_core check_${name})
+endfunction()
+
+add_instruction_set(baseline)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  set(avx2 -mavx2 -mfma -mf16c)
+  add_wider_instruction_set(avx2 ${avx2})
+  add_wider_instruction_set(avx512 ${avx2} -mavx512f -mavx512bw -mavx512dq -mavx512vl -mprefer-vector-width=512)
+endif()

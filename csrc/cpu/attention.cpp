@@ -1,0 +1,287 @@
+// Attention, one block of queries against one block of keys at a time.
+//
+// Scores are held transposed, with queries along the vector lanes, so that the softmax needs no sums across lanes.
+#include <cmath>
+#include <numeric>
+
+#include "cpu/backend.h"
+#include "cpu/block.h"
+#include "cpu/pool.h"
+
+namespace pd::cpu {
+namespace {
+
+constexpr i64 kKeyBlock = 96;
+
+// The [position, depth] matrix of one head.
+Block head_of(const Array& array, i64 batch, i64 head) {
+  const i64 offset = batch * array.strides[0] + head * array.strides[2];
+  return {array.data<char>() + offset * item_size(array.dtype), array.dtype, array.strides[1], 1};
+}
+
+// A matrix in a workspace, whose rows are padded with zeros to whole vectors.
+template <class T>
+struct Matrix {
+  T* data;
+  i64 stride;
+
+  Matrix(Workspace& workspace, i64 rows, i64 columns) : stride(round_up(columns, float_loops<T>().lanes)) {
+    data = workspace.take<T>(rows * stride);
+    if (stride != columns) clear(rows);
+  }
+  void clear(i64 rows) const { std::fill_n(data, rows * stride, T(0)); }
+  Block block(i64 first_row = 0) const { return {data + first_row * stride, stride, 1}; }
+};
+
+// C = A B, or C += A B. Only A may have a column stride other than 1.
+template <class T>
+void multiply(const Block& a, const Block& b, const Block& c, i64 m, i64 n, i64 k, bool add) {
+  const FloatLoops<T>& loops = float_loops<T>();
+  T* out = reinterpret_cast<T*>(c.data);
+  loops.gemm({m, n, k, reinterpret_cast<const T*>(a.data), kSliver * a.row_stride, a.row_stride, a.column_stride,
+              reinterpret_cast<const T*>(b.data), loops.panel, b.row_stride, out, c.row_stride, add ? out : nullptr,
+              c.row_stride});
+}
+
+// How the work is cut up. A task is one key head, or every `splits`-th block of the queries that it serves.
+struct Plan {
+  i64 queries, keys, depth, value_depth, heads, key_heads;
+  i64 block;  // Queries taken together.
+  i64 splits, tasks, cost;
+
+  Plan(const AttentionArgs& args, i64 lanes)
+      : queries(args.q.shape[1]),
+        keys(args.causal ? std::min(args.k.shape[1], queries) : args.k.shape[1]),
+        depth(args.q.shape[3]),
+        value_depth(args.v.shape[3]),
+        heads(args.q.shape[2]),
+        key_heads(args.k.shape[2]) {
+    // Half of a block on the diagonal is wasted, which weighs more in short sequences.
+    block = std::min(args.causal && queries <= 256 ? i64(32) : i64(64), round_up(queries, lanes));
+    const i64 whole = args.q.shape[0] * key_heads;
+    const i64 work = heads / key_heads * queries * keys * (depth + value_depth + 32) / 16;
+    const i64 shares = share_count(whole * work);
+    splits = whole % shares == 0 || whole >= 4 * shares ? 1 : std::min(shares / std::gcd(whole, shares), blocks());
+    tasks = whole * splits;
+    cost = ceil_div(work, splits);
+  }
+  i64 blocks() const { return heads / key_heads * ceil_div(queries, block); }
+};
+
+// Where a block of queries lies.
+struct QueryBlock {
+  i64 batch, head, first, count;
+  i64 keys;  // How many any of them sees.
+};
+
+// One thread's buffers, and the steps that forward and backward share.
+template <class T>
+class Tiles {
+ public:
+  Tiles(const AttentionArgs& args, const Plan& plan)
+      : args_(args),
+        plan_(plan),
+        k_(workspace_, plan.keys, plan.depth),
+        v_(workspace_, plan.keys, plan.value_depth),
+        q_(workspace_, plan.block, plan.depth),
+        q_across_(workspace_, plan.depth, plan.block),
+        scores_(workspace_, kKeyBlock, plan.block),
+        scales_(column()) {
+    std::fill_n(scales_, plan.block, T(args.scale));
+  }
+
+ protected:
+  // One number for each query of a block.
+  T* column() { return workspace_.take<T>(plan_.block); }
+
+  // Loads a task's keys and values, then calls f(block) with each block of its queries loaded.
+  template <class F>
+  void for_query_blocks(i64 task, const F& f) {
+    const i64 batch = task / plan_.splits / plan_.key_heads, key_head = task / plan_.splits % plan_.key_heads;
+    copy_block(head_of(args_.k, batch, key_head), k_.block(), plan_.keys, plan_.depth);
+    copy_block(head_of(args_.v, batch, key_head), v_.block(), plan_.keys, plan_.value_depth);
+    const i64 per_head = ceil_div(plan_.queries, plan_.block);
+    for (i64 i = task % plan_.splits; i < plan_.blocks(); i += plan_.splits) {
+      const i64 first = i % per_head * plan_.block, count = std::min(plan_.block, plan_.queries - first);
+      const QueryBlock block{batch, key_head * (plan_.heads / plan_.key_heads) + i / per_head, first, count,
+                             args_.causal ? std::min(first + count, plan_.keys) : plan_.keys};
+      copy_block(rows_of(args_.q, block), q_.block(), count, plan_.depth);
+      loops_.scale_rows(q_.data, count, q_.stride, scales_);
+      lay_across(q_, count, plan_.depth, q_across_);
+      f(block);
+    }
+  }
+
+  static Block rows_of(const Array& array, const QueryBlock& block) {
+    return head_of(array, block.batch, block.head).from(block.first, 0);
+  }
+  T* lse_of(const QueryBlock& block) const {
+    return args_.lse.data<T>() + (block.batch * plan_.heads + block.head) * plan_.queries + block.first;
+  }
+
+  void lay_across(const Matrix<T>& rows, i64 count, i64 depth, const Matrix<T>& across) const {
+    if (count < plan_.block) across.clear(depth);
+    loops_.transpose(rows.data, count, depth, rows.stride, across.data, across.stride);
+  }
+
+  // Scores the loaded queries against the block of keys that starts at `key`.
+  Scores<T> score(const QueryBlock& block, i64 key) {
+    const i64 keys = std::min(kKeyBlock, block.keys - key);
+    if (const Array& mask = args_.mask) {
+      const i64 offset = block.batch * mask.strides[0] + block.head * mask.strides[1];
+      const Block all(mask.data<char>() + offset * item_size(mask.dtype), mask.dtype, mask.strides[3], mask.strides[2]);
+      if (block.count < plan_.block) scores_.clear(keys);
+      copy_block(all.from(key, block.first), scores_.block(), keys, block.count);
+    }
+    multiply<T>(k_.block(key), q_across_.block(), scores_.block(), keys, plan_.block, plan_.depth, bool(args_.mask));
+    return {scores_.data, keys, plan_.block, args_.causal ? key - block.first : -keys};
+  }
+
+  const AttentionArgs& args_;
+  const Plan& plan_;
+  const FloatLoops<T>& loops_ = float_loops<T>();
+  Workspace workspace_;
+  const Matrix<T> k_, v_;
+  const Matrix<T> q_, q_across_;  // Scaled.
+  const Matrix<T> scores_;
+  T* const scales_;
+};
+
+template <class T>
+struct Forward : Tiles<T> {
+  using Tiles<T>::Tiles, Tiles<T>::args_, Tiles<T>::plan_, Tiles<T>::loops_;
+
+  const Matrix<T> sums{this->workspace_, plan_.block, plan_.value_depth};
+  T *const peaks = this->column(), *const totals = this->column(), *const factors = this->column();
+
+  void run(i64 task) {
+    this->for_query_blocks(task, [&](const QueryBlock& block) {
+      std::fill_n(peaks, plan_.block, -INFINITY);
+      std::fill_n(totals, plan_.block, T(0));
+      for (i64 key = 0; key < block.keys; key += kKeyBlock) {
+        const Scores<T> scores = this->score(block, key);
+        loops_.attend(scores, peaks, totals, factors);
+        if (key) loops_.scale_rows(sums.data, block.count, sums.stride, factors);
+        multiply<T>(this->scores_.block().transposed(), this->v_.block(key), sums.block(), block.count, sums.stride,
+                    scores.keys, key > 0);
+      }
+      T* lse = this->lse_of(block);
+      for (i64 i = 0; i < block.count; ++i) {
+        // An infinite lse makes every probability of a query that sees nothing zero in backward.
+        factors[i] = totals[i] == 0 ? 0 : 1 / totals[i];
+        lse[i] = totals[i] == 0 ? INFINITY : peaks[i] + std::log(totals[i]);
+      }
+      loops_.scale_rows(sums.data, block.count, sums.stride, factors);
+      copy_block(sums.block(), this->rows_of(args_.out, block), block.count, plan_.value_depth);
+    });
+  }
+};
+
+template <class T>
+struct Backward : Tiles<T> {
+  using Tiles<T>::Tiles, Tiles<T>::args_, Tiles<T>::plan_, Tiles<T>::loops_, Tiles<T>::workspace_;
+
+  const Matrix<T> out{workspace_, plan_.block, plan_.value_depth};
+  const Matrix<T> out_grad{workspace_, plan_.block, plan_.value_depth};
+  const Matrix<T> out_grad_across{workspace_, plan_.value_depth, plan_.block};
+  const Matrix<T> score_grad{workspace_, kKeyBlock, plan_.block};
+  const Matrix<T> q_sums{workspace_, plan_.block, plan_.depth};
+  const Matrix<T> k_sums{workspace_, args_.k.shape[1], plan_.depth};
+  const Matrix<T> v_sums{workspace_, args_.k.shape[1], plan_.value_depth};
+  T *const lse = this->column(), *const deltas = this->column();
+
+  // Leaves the task's part of the key and value gradients in k_sums and v_sums.
+  void run(i64 task, const Array& grad, const Array& q_grad) {
+    k_sums.clear(args_.k.shape[1]);
+    v_sums.clear(args_.k.shape[1]);
+    this->for_query_blocks(task, [&](const QueryBlock& block) {
+      load(block, grad);
+      for (i64 key = 0; key < block.keys; key += kKeyBlock) {
+        const Scores<T> scores = this->score(block, key);
+        const i64 keys = scores.keys;
+        multiply<T>(this->v_.block(key), out_grad_across.block(), score_grad.block(), keys, plan_.block,
+                    plan_.value_depth, false);
+        loops_.attend_grad(scores, lse, deltas, score_grad.data);
+        multiply<T>(this->scores_.block(), out_grad.block(), v_sums.block(key), keys, v_sums.stride, block.count, true);
+        multiply<T>(score_grad.block(), this->q_.block(), k_sums.block(key), keys, k_sums.stride, block.count, true);
+        multiply<T>(score_grad.block().transposed(), this->k_.block(key), q_sums.block(), block.count, q_sums.stride,
+                    keys, key > 0);
+      }
+      loops_.scale_rows(q_sums.data, block.count, q_sums.stride, this->scales_);
+      copy_block(q_sums.block(), this->rows_of(q_grad, block), block.count, plan_.depth);
+    });
+  }
+
+  void load(const QueryBlock& block, const Array& grad) {
+    copy_block(this->rows_of(args_.out, block), out.block(), block.count, plan_.value_depth);
+    copy_block(this->rows_of(grad, block), out_grad.block(), block.count, plan_.value_depth);
+    this->lay_across(out_grad, block.count, plan_.value_depth, out_grad_across);
+    const T* saved = this->lse_of(block);
+    for (i64 i = 0; i < plan_.block; ++i) {
+      const i64 row = i * out.stride;
+      lse[i] = i < block.count ? saved[i] : INFINITY;
+      deltas[i] = i < block.count ? loops_.dot(out.data + row, out_grad.data + row, out.stride) : 0;
+    }
+  }
+};
+
+// A key or value gradient. Where a head is split over tasks, each writes a copy of its own, and these are summed.
+class KeyGradient {
+ public:
+  KeyGradient(const Array& result, i64 splits) : result_(result), splits_(splits), parts_(result) {
+    if (splits == 1) return;
+    parts_.shape[0] *= splits;
+    parts_ = Array::empty(parts_.shape, compute_dtype(result.dtype), result.backend());
+  }
+
+  void write(i64 task, const Block& sums) const {
+    const i64 whole = task / splits_, heads = result_.shape[2];
+    copy_block(sums, head_of(parts_, whole / heads * splits_ + task % splits_, whole % heads), result_.shape[1],
+               result_.shape[3]);
+  }
+
+  void finish() const {
+    if (splits_ == 1) return;
+    const i64 batch = result_.shape[0], size = result_.shape.product(1, 4);
+    const Array total = Array::empty({batch, size}, parts_.dtype, result_.backend());
+    result_.backend().reduce(Reduction::Sum, parts_.reshaped({batch, splits_, size}), 1, total);
+    result_.backend().copy(total.reshaped(result_.shape), result_);
+  }
+
+ private:
+  const Array& result_;
+  const i64 splits_;
+  Array parts_;
+};
+
+}  // namespace
+
+void CpuBackend::attention(const AttentionArgs& args) {
+  visit_float(args.q.dtype, [&]<class T>(T) {
+    const Plan plan(args, float_loops<T>().lanes);
+    for_ranges(plan.tasks, plan.cost, [&](i64 first, i64 last) {
+      Forward<T> forward(args, plan);
+      for (i64 task = first; task < last; ++task) forward.run(task);
+    });
+  });
+}
+
+void CpuBackend::attention_grad(const AttentionArgs& args, const Array& grad, const Array& q_grad, const Array& k_grad,
+                                const Array& v_grad) {
+  visit_float(args.q.dtype, [&]<class T>(T) {
+    const Plan plan(args, float_loops<T>().lanes);
+    const KeyGradient keys(k_grad, plan.splits), values(v_grad, plan.splits);
+    for_ranges(plan.tasks, plan.cost, [&](i64 first, i64 last) {
+      Backward<T> backward(args, plan);
+      for (i64 task = first; task < last; ++task) {
+        backward.run(task, grad, q_grad);
+        keys.write(task, backward.k_sums.block());
+        values.write(task, backward.v_sums.block());
+      }
+    });
+    keys.finish();
+    values.finish();
+  });
+}
+
+}  // namespace pd::cpu

@@ -1,0 +1,122 @@
+// The inner loops, which simd/ provides for each instruction set. They take raw pointers and run on one thread; the
+// rest of this folder cuts arrays up for them.
+#pragma once
+
+#include "core/elementwise.h"
+#include "math/update.h"
+
+namespace pd::cpu {
+
+// All operands are contiguous. An input may be the output.
+using MapLoop = void (*)(const void* const* inputs, void* out, i64 n);
+
+// C = A B + start, for A of [m, k] and B of [k, n]. Strides are in elements.
+template <class T>
+struct Gemm {
+  i64 m, n, k;
+  // A[i, p] is a[i / kSliver * a_sliver + i % kSliver * a_row + p * a_step].
+  const T* a;
+  i64 a_sliver, a_row, a_step;
+  // B[p, j] is b[j / panel * b_panel + j % panel + p * b_step]. Its rows can be read up to a whole vector.
+  const T* b;
+  i64 b_panel, b_step;
+  T* c;
+  i64 c_row;
+  const T* start;  // Null for zero. It may be C.
+  i64 start_row;
+};
+inline constexpr int kSliver = 6;
+
+// A block of attention scores, as [keys, width] with the queries along the rows. The width is whole vectors.
+template <class T>
+struct Scores {
+  T* values;
+  i64 keys, width;
+  i64 ahead;  // Key i is hidden from the block's queries before number i + ahead.
+};
+
+// The operands of a norm's rows; see NormArgs.
+template <class T>
+struct NormRows {
+  i64 rows, n;
+  const T *x, *weight;
+  T *mean, *rstd;
+};
+
+enum class Fold : u8 { Sum, Prod, Max, Min };
+
+template <class T>
+struct FoldLoops {
+  // Folds each row of a contiguous [rows, n].
+  void (*rows)(const T* x, i64 rows, i64 n, T* out);
+  // Folds each column of [rows, n].
+  void (*columns)(const T* x, i64 rows, i64 n, i64 stride, T* out);
+};
+
+// For float and double. Pointers that Backend calls optional may be null.
+template <class T>
+struct FloatLoops {
+  int lanes, panel;
+  void (*gemm)(const Gemm<T>&);
+  // Lays [k, n], which has one stride of 1, out as [n / panel, k, panel], padded with zeros.
+  void (*pack_panels)(const T* b, i64 k, i64 n, i64 k_stride, i64 n_stride, T* out);
+  // Lays [k, m] out as [m / kSliver, k, kSliver], with `sliver` elements to each, which must leave a vector spare.
+  void (*pack_slivers)(const T* a, i64 k, i64 m, i64 k_stride, i64 sliver, T* out);
+  // out[j, i] = x[i, j], moving bits only.
+  void (*transpose)(const T* x, i64 rows, i64 columns, i64 x_stride, T* out, i64 out_stride);
+
+  void (*softmax)(bool log, const T* x, i64 rows, i64 n, T* out);
+  void (*softmax_grad)(bool log, const T* grad, const T* y, i64 rows, i64 n, T* out);
+  void (*norm)(const NormRows<T>&, const T* bias, T epsilon, T* out);
+  // Adds to weight_grad and bias_grad.
+  void (*norm_grad)(const NormRows<T>&, const T* grad, T* x_grad, T* weight_grad, T* bias_grad);
+  // Returns log(sum(exp(x - peak))), where peak is the largest x.
+  T (*log_sum_exp)(const T* x, i64 n, T* peak);
+  // out = scale * exp(x - shift), where x <= shift.
+  void (*scaled_exp)(const T* x, i64 n, T shift, T scale, T* out);
+  T (*dot)(const T* x, const T* y, i64 n);
+
+  // One step of a running softmax: scores become exp(score - peak), for each query's new peak. `decay` is the factor
+  // that this puts on what was summed before.
+  void (*attend)(const Scores<T>&, T* peak, T* total, T* decay);
+  // Scores become probabilities, and `grad` goes from their gradient to that of the scores.
+  void (*attend_grad)(const Scores<T>&, const T* lse, const T* delta, T* grad);
+  // Multiplies row i of a contiguous [rows, n] by factors[i].
+  void (*scale_rows)(T* x, i64 rows, i64 n, const T* factors);
+
+  void (*update)(math::Rule, const math::Hyper<T>&, T* weight, const T* grad, T grad_scale, T* const* states, i64 n);
+  // The values of `blocks` random blocks, times scale plus shift.
+  void (*random)(bool normal, u64 seed, u64 stream, u64 first_block, i64 blocks, T scale, T shift, T* out);
+};
+
+template <class T>
+struct TypedLoops {
+  FoldLoops<T> folds[4];  // By Fold.
+};
+
+struct Loops : FloatLoops<float>,
+               FloatLoops<double>,
+               TypedLoops<i64>,
+               TypedLoops<float>,
+               TypedLoops<double>,
+               TypedLoops<Complex<float>>,
+               TypedLoops<Complex<double>> {
+  const char* instruction_set;
+  MapLoop map[kRowCount][4][kDTypeCount];     // By row, part and compute dtype.
+  MapLoop convert[kDTypeCount][kDTypeCount];  // From, to.
+};
+
+// The widest that the processor runs, or those that PADDLE_DIST_CPU_ISA names.
+Loops choose_loops();
+
+inline const Loops& loops() {
+  static const Loops chosen = choose_loops();
+  return chosen;
+}
+
+template <class T>
+const FloatLoops<T>& float_loops() {
+  return loops();
+}
+
+}  // namespace pd::cpu

@@ -1,0 +1,172 @@
+// Reductions. Short runs are folded by the vector loops, and their results pairwise, so the error grows with log(n).
+#include "cpu/backend.h"
+#include "cpu/block.h"
+#include "cpu/pool.h"
+
+namespace pd::cpu {
+namespace {
+
+constexpr i64 kRowLeaf = 4096, kColumnLeaf = 128, kMaxWidth = 2048;
+
+// Folds parts of the middle axis of x in type T, on one thread.
+template <class T>
+class Folder {
+ public:
+  Folder(Fold fold, const Array& x)
+      : loops_(static_cast<const TypedLoops<T>&>(loops()).folds[int(fold)]),
+        x_(x),
+        n_(x.shape[1]),
+        inner_(x.shape[2]) {}
+
+  // Folds positions `first` to `last` of `width` columns. `origin` is the first column's element at position 0.
+  void fold(i64 origin, i64 first, i64 last, i64 width, T* out) const {
+    const i64 count = last - first;
+    // Narrow columns would leave lanes empty, so several positions stand side by side at first.
+    const i64 abreast = inner_ > 1 && inner_ < 16 && count >= 128 ? 32 : 1;
+    if (count <= (inner_ == 1 ? kRowLeaf : kColumnLeaf * abreast)) {
+      Workspace workspace;
+      const auto [values, stride] = read(origin + first * inner_, count, width, inner_, workspace);
+      if (inner_ == 1) return loops_.rows(values, 1, count, out);
+      if (abreast == 1) return loops_.columns(values, count, width, stride, out);
+      const i64 left = count % abreast;
+      T* partial = workspace.take<T>((abreast + left) * width);
+      loops_.columns(values, count / abreast, abreast * width, abreast * width, partial);
+      std::copy_n(values + (count - left) * width, left * width, partial + abreast * width);
+      return loops_.columns(partial, abreast + left, width, width, out);
+    }
+    Workspace workspace;
+    T* halves = workspace.take<T>(2 * width);
+    const i64 middle = first + round_up(count / 2, 64);
+    fold(origin, first, middle, width, halves);
+    fold(origin, middle, last, width, halves + width);
+    loops_.columns(halves, 2, width, width, out);
+  }
+
+  // The same for whole rows that are short, when there is one column.
+  void fold_rows(i64 first_row, i64 rows, T* out) const {
+    Workspace workspace;
+    loops_.rows(read(first_row * n_, rows, n_, n_, workspace).first, rows, n_, out);
+  }
+
+ private:
+  // A block of x as type T, and its row stride.
+  std::pair<const T*, i64> read(i64 offset, i64 rows, i64 columns, i64 stride, Workspace& workspace) const {
+    if (x_.dtype == dtype_of<T>()) return {x_.data<T>() + offset, stride};
+    T* buffer = workspace.take<T>(rows * columns);
+    copy_block(Block(x_.data(), x_.dtype, stride, 1).from(0, offset), {buffer, columns, 1}, rows, columns);
+    return {buffer, columns};
+  }
+
+  const FoldLoops<T>& loops_;
+  const Array& x_;
+  const i64 n_, inner_;
+};
+
+template <class T>
+void fold_into(Fold fold, const Array& x, T* out) {
+  const i64 outer = x.shape[0], n = x.shape[1], inner = x.shape[2];
+  const Folder<T> folder(fold, x);
+  if (inner == 1 && n <= kRowLeaf) {
+    const i64 together = kRowLeaf / n;
+    return for_ranges(outer, n + 16, [&](i64 first, i64 last) {
+      for (; first < last; first += together) folder.fold_rows(first, std::min(together, last - first), out + first);
+    });
+  }
+
+  const i64 groups = ceil_div(inner, kMaxWidth), width = std::min(inner, round_up(ceil_div(inner, groups), 16));
+  const auto fold_group = [&](i64 task, i64 first, i64 last, T* results) {
+    const i64 row = task / groups, column = task % groups * width;
+    folder.fold(row * n * inner + column, first, last, std::min(width, inner - column), results + row * inner + column);
+  };
+  const int shares = share_count(x.numel());
+  if (shares == 1 || outer >= 4 * shares || n < 16 * shares) {
+    return for_ranges(outer * groups, n * width, [&](i64 first, i64 last) {
+      for (i64 task = first; task < last; ++task) fold_group(task, 0, n, out);
+    });
+  }
+
+  // With few results, threads split the folded axis instead.
+  const Array partial = Array::empty({1, shares, outer * inner}, dtype_of<T>(), x.backend());
+  for_shares(shares, [&](int share) {
+    for (i64 task = 0; task < outer * groups; ++task) {
+      fold_group(task, share_start(n, share, shares), share_start(n, share + 1, shares),
+                 partial.data<T>() + share * outer * inner);
+    }
+  });
+  fold_into(fold, partial, out);
+}
+
+// Writes the first position at which each column of x holds its entry in `found`.
+template <class T>
+void locate(const Array& x, const T* found, i64* out) {
+  const i64 n = x.shape[1], inner = x.shape[2];
+  const auto same = [](T a, T b) { return a == b || a != a; };
+  const i64 groups = ceil_div(inner, kMaxWidth), width = std::min(inner, kMaxWidth);
+  for_ranges(x.shape[0] * groups, n * width, [&](i64 first, i64 last) {
+    Workspace workspace;
+    const Staged<T> values(x, workspace, kMaxWidth);
+    for (i64 task = first; task < last; ++task) {
+      const i64 row = task / groups, column = task % groups * width, result = row * inner + column;
+      if (inner == 1) {
+        const auto matches = [&, wanted = found[row]](T value) { return same(value, wanted); };
+        for (i64 start = 0; start < n; start += kMaxWidth) {
+          const i64 count = std::min(kMaxWidth, n - start);
+          const T* run = values.load(row * n + start, count);
+          out[row] = start + (std::find_if(run, run + count, matches) - run);
+          if (out[row] < start + count) break;
+        }
+        continue;
+      }
+      const i64 count = std::min(width, inner - column);
+      for (i64 position = n - 1; position >= 0; --position) {
+        const T* run = values.load((row * n + position) * inner + column, count);
+        for (i64 i = 0; i < count; ++i) {
+          if (same(run[i], found[result + i])) out[result + i] = position;
+        }
+      }
+    }
+  });
+}
+
+template <class T>
+void reduce_as(Reduction reduction, const Array& x, double scale, const Array& out) {
+  constexpr Fold folds[] = {Fold::Sum, Fold::Prod, Fold::Max, Fold::Min, Fold::Max, Fold::Min};
+  const bool positions = reduction == Reduction::ArgMax || reduction == Reduction::ArgMin;
+  const bool direct = !positions && out.dtype == dtype_of<T>();
+  const Array folded = direct ? out : Array::empty(out.shape, dtype_of<T>(), out.backend());
+  T* values = folded.data<T>();
+  fold_into(folds[int(reduction)], x, values);
+
+  if constexpr (!is_complex_type<T>) {
+    if (positions) return locate(x, values, out.data<i64>());
+  }
+  if (!is_same<T, i64> && reduction == Reduction::Sum && scale != 1) {
+    for (i64 i = 0, count = out.numel(); i < count; ++i) {
+      if constexpr (is_complex_type<T>) {
+        values[i] = T(values[i].re * scale, values[i].im * scale);
+      } else {
+        values[i] *= scale;
+      }
+    }
+  }
+  if (!direct) out.backend().copy(folded, out);
+}
+
+}  // namespace
+
+void CpuBackend::reduce(Reduction reduction, const Array& x, double scale, const Array& out) {
+  switch (compute_dtype(x.dtype)) {
+    case DType::Float32:
+      return reduce_as<float>(reduction, x, scale, out);
+    case DType::Float64:
+      return reduce_as<double>(reduction, x, scale, out);
+    case DType::Complex64:
+      return reduce_as<Complex<float>>(reduction, x, scale, out);
+    case DType::Complex128:
+      return reduce_as<Complex<double>>(reduction, x, scale, out);
+    default:
+      return reduce_as<i64>(reduction, x, scale, out);
+  }
+}
+
+}  // namespace pd::cpu

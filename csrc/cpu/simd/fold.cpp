@@ -1,0 +1,79 @@
+// The leaves of reductions. The compiler vectorises them, which is safe because each lane is a fold of its own.
+#include "cpu/simd/install.h"
+
+namespace pd::cpu::PD_ISA {
+namespace {
+
+template <Fold fold, class T>
+PD_FN T combine(T a, T b) {
+  if constexpr (fold == Fold::Sum) return a + b;
+  if constexpr (fold == Fold::Prod) return a * b;
+  if constexpr (fold == Fold::Max) return math::maximum(a, b);
+  if constexpr (fold == Fold::Min) return math::minimum(a, b);
+}
+
+template <Fold fold, class T>
+PD_FN void absorb(T* __restrict totals, const T* __restrict x, i64 n) {
+#pragma GCC unroll 1
+  for (i64 i = 0; i < n; ++i) totals[i] = combine<fold>(totals[i], x[i]);
+}
+
+// Folds a row into `width` lanes, those into fewer, and so on. The row has at least one element.
+template <Fold fold, int width, class T>
+PD_FN T fold_row(const T* x, i64 n) {
+  if constexpr (width == 1) {
+    T total = x[0];
+    for (i64 i = 1; i < n; ++i) total = combine<fold>(total, x[i]);
+    return total;
+  } else {
+    T lanes[2 * width];
+    if (n >= 2 * width) {
+      __builtin_memcpy(lanes, x, width * sizeof(T));
+      i64 i = width;
+      for (; i + width <= n; i += width) absorb<fold>(lanes, x + i, width);
+      if (i < n) __builtin_memcpy(lanes + width, x + i, (n - i) * sizeof(T));
+      x = lanes;
+      n += width - i;
+    }
+    return fold_row<fold, width / 4>(x, n);
+  }
+}
+
+template <Fold fold, class T>
+void fold_rows(const T* x, i64 rows, i64 n, T* out) {
+  for (i64 row = 0; row < rows; ++row) out[row] = fold_row<fold, is_complex_type<T> ? 16 : 64>(x + row * n, n);
+}
+
+template <Fold fold, class T>
+void fold_columns(const T* __restrict x, i64 rows, i64 n, i64 stride, T* __restrict out) {
+  __builtin_memcpy(out, x, n * sizeof(T));
+  i64 row = 1;
+  for (; row + 4 <= rows; row += 4) {
+    const T *a = x + row * stride, *b = a + stride, *c = b + stride, *d = c + stride;
+    for (i64 i = 0; i < n; ++i) {
+      out[i] = combine<fold>(out[i], combine<fold>(combine<fold>(a[i], b[i]), combine<fold>(c[i], d[i])));
+    }
+  }
+  for (; row < rows; ++row) absorb<fold>(out, x + row * stride, n);
+}
+
+template <class T, Fold... folds>
+void install_type(TypedLoops<T>& loops) {
+  ((loops.folds[int(folds)] = {fold_rows<folds, T>, fold_columns<folds, T>}), ...);
+}
+
+}  // namespace
+
+void install_folds(Loops& loops) {
+  using enum Fold;
+  install_type<i64, Sum, Max, Min>(loops);
+  install_type<float, Sum, Prod, Max, Min>(loops);
+  install_type<double, Sum, Prod, Max, Min>(loops);
+  if constexpr (kBaseline) {
+    install_type<i64, Prod>(loops);
+    install_type<Complex<float>, Sum, Prod>(loops);
+    install_type<Complex<double>, Sum, Prod>(loops);
+  }
+}
+
+}  // namespace pd::cpu::PD_ISA

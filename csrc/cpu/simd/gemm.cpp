@@ -1,0 +1,181 @@
+// A register-blocked matrix product, and the copies that lay its operands out.
+#include "cpu/simd/install.h"
+#include "cpu/simd/vec.h"
+
+namespace pd::cpu::PD_ISA {
+namespace {
+
+// A sliver times a panel takes three quarters of the registers, and leaves room for a row of B.
+constexpr int kPanelVectors = kRegisters / 8;
+template <class T>
+constexpr int kPanel = kPanelVectors * kLanes<T>;
+
+// The block of C that starts at (i, j). Its last vector has `last` lanes.
+template <class T, int rows, int vectors>
+void multiply_block(const Gemm<T>& g, const T* a, const T* b, i64 i, i64 j, int last) {
+  const i64 a_row = g.a_row, a_step = g.a_step, b_step = g.b_step, c_row = g.c_row, start_row = g.start_row;
+  T* c = g.c + i * c_row + j;
+  Vec<T> sums[rows][vectors];
+#pragma GCC unroll 8
+  for (int r = 0; r < rows; ++r) {
+#pragma GCC unroll 8
+    for (int v = 0; v < vectors; ++v) {
+      sums[r][v] = Vec<T>{};
+      __builtin_prefetch(c + r * c_row + v * kLanes<T>, 1);
+    }
+  }
+
+  i64 left = g.k;
+  do {
+    Vec<T> row[vectors];
+#pragma GCC unroll 8
+    for (int v = 0; v < vectors; ++v) row[v] = load(b + v * kLanes<T>);
+#pragma GCC unroll 8
+    for (int r = 0; r < rows; ++r) {
+      const Vec<T> factor = splat(a[r * a_row]);
+#pragma GCC unroll 8
+      for (int v = 0; v < vectors; ++v) sums[r][v] += factor * row[v];
+    }
+    a += a_step;
+    b += b_step;
+  } while (--left);
+
+  const T* start = g.start ? g.start + i * start_row + j : nullptr;
+  const auto finish = [&](auto end) __attribute__((always_inline)) {
+#pragma GCC unroll 8
+    for (int r = 0; r < rows; ++r) {
+      const auto write = [&](auto place, Vec<T> sum) __attribute__((always_inline)) {
+        place.set(c + r * c_row, start ? sum + place.get(start + r * start_row) : sum);
+      };
+#pragma GCC unroll 8
+      for (int v = 0; v < vectors - 1; ++v) write(Place<T, false>{v * kLanes<T>, kLanes<T>}, sums[r][v]);
+      write(end, sums[r][vectors - 1]);
+    }
+  };
+  constexpr int at = (vectors - 1) * kLanes<T>;
+  last == kLanes<T> ? finish(Place<T, false>{at, last}) : finish(Place<T, true>{at, last});
+}
+
+template <class T, int... i>
+constexpr decltype(&multiply_block<T, 1, 1>) kBlocks[] = {
+    multiply_block<T, i / kPanelVectors + 1, i % kPanelVectors + 1>...};
+
+template <class T, int... i>
+PD_FN auto block_for(int rows, int vectors, std::integer_sequence<int, i...>) {
+  return kBlocks<T, i...>[(rows - 1) * kPanelVectors + vectors - 1];
+}
+
+// A sliver of A stays in the first-level cache while all of B streams past it.
+template <class T>
+void gemm(const Gemm<T>& g) {
+  const T* a = g.a;
+  for (i64 i = 0; i < g.m; i += kSliver, a += g.a_sliver) {
+    const T* b = g.b;
+    for (i64 j = 0; j < g.n; j += kPanel<T>, b += g.b_panel) {
+      const int width = least(kPanel<T>, g.n - j), vectors = (width + kLanes<T> - 1) / kLanes<T>;
+      const auto block =
+          block_for<T>(least(kSliver, g.m - i), vectors, std::make_integer_sequence<int, kSliver * kPanelVectors>{});
+      block(g, a, b, i, j, width - (vectors - 1) * kLanes<T>);
+    }
+  }
+}
+
+template <int lanes, int from>
+constexpr int interleave(int lane) {
+  return from + lane / 2 + lane % 2 * lanes;
+}
+
+// Interleaving the two halves of a list of vectors, log2(lanes) times over, transposes it.
+template <class T, bool partial>
+PD_FN void transpose_square(const T* x, int rows, int columns, i64 x_stride, T* out, i64 out_stride) {
+  constexpr int lanes = kLanes<T>;
+  Vec<T> square[lanes];
+#pragma GCC unroll 16
+  for (int i = 0; i < lanes; ++i) {
+    square[i] = !partial || i < rows ? Place<T, partial>{0, columns}.get(x + i * x_stride) : Vec<T>{};
+  }
+#pragma GCC unroll 4
+  for (int round = 1; round < lanes; round *= 2) {
+    Vec<T> next[lanes];
+#pragma GCC unroll 8
+    for (int i = 0; i < lanes / 2; ++i) {
+      next[2 * i] = shuffle<interleave<lanes, 0>>(square[i], square[i + lanes / 2]);
+      next[2 * i + 1] = shuffle<interleave<lanes, lanes / 2>>(square[i], square[i + lanes / 2]);
+    }
+#pragma GCC unroll 16
+    for (int i = 0; i < lanes; ++i) square[i] = next[i];
+  }
+#pragma GCC unroll 16
+  for (int j = 0; j < lanes; ++j) {
+    if (!partial || j < columns) Place<T, partial>{0, rows}.set(out + j * out_stride, square[j]);
+  }
+}
+
+template <class T>
+[[gnu::noinline]] void transpose(const T* x, i64 rows, i64 columns, i64 x_stride, T* out, i64 out_stride) {
+  constexpr int lanes = kLanes<T>;
+  for (i64 i = 0; i < rows; i += lanes) {
+    for (i64 j = 0; j < columns; j += lanes) {
+      const int height = least(lanes, rows - i), width = least(lanes, columns - j);
+      const T* from = x + i * x_stride + j;
+      T* to = out + j * out_stride + i;
+      if (height == lanes && width == lanes) {
+        transpose_square<T, false>(from, lanes, lanes, x_stride, to, out_stride);
+      } else {
+        transpose_square<T, true>(from, height, width, x_stride, to, out_stride);
+      }
+    }
+  }
+}
+
+template <class T>
+void pack_panels(const T* b, i64 k, i64 n, i64 k_stride, i64 n_stride, T* out) {
+  constexpr int panel = kPanel<T>;
+  const i64 whole = n / panel * panel;
+  if (n_stride != 1) {
+    if (n % kLanes<T>) __builtin_memset(out + whole * k, 0, k * panel * sizeof(T));
+    for (i64 j = 0; j < n; j += panel)
+      transpose(b + j * n_stride, least(panel, n - j), k, n_stride, out + j * k, panel);
+    return;
+  }
+  for (i64 p = 0; p < k; ++p, b += k_stride, out += panel) {
+    for (i64 j = 0; j < whole; j += panel) {
+#pragma GCC unroll 8
+      for (int at = 0; at < panel; at += kLanes<T>) store(out + j * k + at, load(b + j + at));
+    }
+    for_vectors<T>(0, n - whole, [&](auto place) { store(out + whole * k + place.at, place.get(b + whole)); });
+  }
+}
+
+template <class T>
+void pack_slivers(const T* a, i64 k, i64 m, i64 k_stride, i64 sliver, T* out) {
+  // Eight elements move faster than six, and the next row writes over the two too many.
+  for (i64 p = 0; p < k; ++p, a += k_stride, out += kSliver) {
+    T* to = out;
+    i64 i = 0;
+    for (; i + 8 <= m; i += kSliver, to += sliver) __builtin_memcpy(to, a + i, 8 * sizeof(T));
+    for (; i < m; i += kSliver, to += sliver) {
+#pragma GCC unroll 8
+      for (int r = 0; r < kSliver; ++r) to[r] = a[least(i + r, m - 1)];
+    }
+  }
+}
+
+template <class T>
+void install_floats(FloatLoops<T>& loops) {
+  loops.lanes = kLanes<T>;
+  loops.panel = kPanel<T>;
+  loops.gemm = gemm<T>;
+  loops.pack_panels = pack_panels<T>;
+  loops.pack_slivers = pack_slivers<T>;
+  loops.transpose = transpose<T>;
+}
+
+}  // namespace
+
+void install_gemm(Loops& loops) {
+  install_floats<float>(loops);
+  install_floats<double>(loops);
+}
+
+}  // namespace pd::cpu::PD_ISA

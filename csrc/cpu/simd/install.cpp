@@ -1,0 +1,12 @@
+#include "cpu/simd/install.h"
+
+namespace pd::cpu::PD_ISA {
+
+void install(Loops& loops) {
+  install_map(loops);
+  install_folds(loops);
+  install_gemm(loops);
+  install_rows(loops);
+}
+
+}  // namespace pd::cpu::PD_ISA

@@ -1,0 +1,138 @@
+// Loops in which no element depends on another. The compiler vectorises them.
+#include <utility>
+
+#include "cpu/simd/install.h"
+#include "math/random.h"
+
+// Operands are the very same elements or do not overlap, so the compiler need not check.
+#ifdef __clang__
+#define PD_INDEPENDENT _Pragma("clang loop vectorize(assume_safety)")
+#else
+#define PD_INDEPENDENT _Pragma("GCC ivdep")
+#endif
+
+namespace pd::cpu::PD_ISA {
+namespace {
+
+template <Row row, int part, class T>
+void map(const void* const* inputs, void* output, i64 n) {
+  constexpr MapFunction function{row, part};
+  constexpr unsigned reads = function.formula().reads;
+  using Result = std::conditional_t<gives_bool(function.info().kind), bool, T>;
+  // An operand that the formula does not read stands on the first that it does, and its loads are optimised away.
+  const auto operand = [&](int i) {
+    return static_cast<const T*>(inputs[reads >> i & 1 ? __builtin_popcount(reads & ((1u << i) - 1)) : 0]);
+  };
+  const T *x = operand(0), *y = operand(1), *z = operand(2), *out = operand(3), *g = operand(4);
+  Result* results = static_cast<Result*>(output);
+  PD_INDEPENDENT
+  for (i64 i = 0; i < n; ++i) results[i] = math::RowFunction<row>::template apply<part>(x[i], y[i], z[i], out[i], g[i]);
+}
+
+template <Row row, int part, class... Types>
+void install_part(Loops& loops) {
+  const auto install = [&]<class T>(std::type_identity<T>) {
+    constexpr MapFunction function{row, part};
+    constexpr DType dtype = dtype_of<T>();
+    if constexpr (function.formula().exists() && computes_in(function.info().kind, dtype) &&
+                  (kBaseline || !is_complex(dtype))) {
+      loops.map[int(row)][part][int(dtype)] = map<row, part, T>;
+    }
+  };
+  (install(std::type_identity<Types>{}), ...);
+}
+
+template <Row row>
+void install_row(Loops& loops) {
+  install_part<row, 0, i32, i64, float, double, Complex<float>, Complex<double>>(loops);
+  install_part<row, 1, float, double>(loops);
+  install_part<row, 2, float, double>(loops);
+  install_part<row, 3, float, double>(loops);
+}
+
+template <class From, class To>
+void convert_all(const void* const* inputs, void* output, i64 n) {
+  // The compiler vectorises loads of bytes, but not of bools.
+  using Stored = std::conditional_t<is_same<From, bool>, u8, From>;
+  const Stored* x = static_cast<const Stored*>(inputs[0]);
+  To* out = static_cast<To*>(output);
+  PD_INDEPENDENT
+  for (i64 i = 0; i < n; ++i) out[i] = convert<To>(x[i]);
+}
+
+template <class From, class To>
+void install_conversion(Loops& loops) {
+  constexpr DType from = dtype_of<From>(), to = dtype_of<To>();
+  constexpr bool common = from == DType::Float32 || to == DType::Float32 || from == DType::Int32 || to == DType::Int32;
+  if constexpr (from != to && (kBaseline || common)) loops.convert[int(from)][int(to)] = convert_all<From, To>;
+}
+
+template <class From>
+void install_conversions(Loops& loops) {
+#define X(id, type, name) install_conversion<From, type>(loops);
+  PD_DTYPES(X)
+#undef X
+}
+
+template <math::Rule rule, class T>
+void update_by(const math::Hyper<T> hyper, T* weight, const T* grad, T grad_scale, T* const* states, i64 n) {
+  constexpr int count = math::state_count(rule);
+  T *first = states[0], *second = states[1], *third = states[2];
+  PD_INDEPENDENT
+  for (i64 i = 0; i < n; ++i) {
+    T unused = 0;
+    weight[i] = math::update<rule>(hyper, weight[i], grad[i] * grad_scale, count > 0 ? first[i] : unused,
+                                   count > 1 ? second[i] : unused, count > 2 ? third[i] : unused);
+  }
+}
+
+template <class T>
+void update(math::Rule rule, const math::Hyper<T>& hyper, T* weight, const T* grad, T grad_scale, T* const* states,
+            i64 n) {
+  using enum math::Rule;
+  switch (rule) {
+#define X(name) \
+  case name:    \
+    return update_by<name>(hyper, weight, grad, grad_scale, states, n);
+    X(Sgd) X(Momentum) X(Nesterov) X(Adam) X(AmsGrad)
+#undef X
+  }
+}
+
+template <bool normal, class T>
+void random_by(u64 seed, u64 stream, u64 first_block, i64 blocks, T scale, T shift, T* out) {
+  constexpr int lanes = math::kRandomLanes<T>;
+  for (i64 i = 0; i < blocks; ++i) {
+    const math::RandomBlock block = math::philox(seed, stream, first_block + i);
+#pragma GCC unroll 4
+    for (int lane = 0; lane < lanes; ++lane) {
+      out[i * lanes + lane] = (normal ? math::normal<T>(block, lane) : math::uniform<T>(block, lane)) * scale + shift;
+    }
+  }
+}
+
+template <class T>
+void random(bool normal, u64 seed, u64 stream, u64 first_block, i64 blocks, T scale, T shift, T* out) {
+  (normal ? random_by<true, T> : random_by<false, T>)(seed, stream, first_block, blocks, scale, shift, out);
+}
+
+template <class T>
+void install_floats(FloatLoops<T>& loops) {
+  loops.update = update<T>;
+  loops.random = random<T>;
+}
+
+}  // namespace
+
+void install_map(Loops& loops) {
+#define ROW(name, ...) install_row<Row::name>(loops);
+#include "math/elementwise.def"
+#undef ROW
+#define X(id, type, name) install_conversions<type>(loops);
+  PD_DTYPES(X)
+#undef X
+  install_floats<float>(loops);
+  install_floats<double>(loops);
+}
+
+}  // namespace pd::cpu::PD_ISA
