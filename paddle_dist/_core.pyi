@@ -88,7 +88,10 @@ class TensorBase:
     logical_and = logical_or = logical_xor = bitwise_and = bitwise_or = bitwise_xor = _binary_method
 
 def register(
-    tensor: type[Tensor], dtypes: Sequence[DType], to_dtype: Callable[[Any], DType], to_tensor: Callable[[Any, Tensor], Tensor]
+    tensor: type[Tensor],
+    dtypes: Sequence[DType],
+    to_dtype: Callable[[Any], DType],
+    to_tensor: Callable[[Any, Tensor], Tensor],
 ) -> None: ...
 
 # Making tensors.

@@ -1,0 +1,154 @@
+"""Times paddle_dist beside PyTorch and PaddlePaddle, in turn, and prints how many times faster it is than the best.
+
+A time counts only if the result after a few steps equals a peer's. Run it with the Python that has paddle_dist. The
+peers come from the `bench` extra, or from another environment with --peer-python; one that is absent is skipped.
+
+    python benchmarks/compare.py ops mlp gpt-tiny gpt-small
+    python benchmarks/compare.py gpt-tiny allreduce-4k allreduce-1m allreduce-64m --ranks 2  # against DDP over gloo
+    python benchmarks/compare.py ops mlp gpt-tiny gpt2 --device gpu
+    python benchmarks/compare.py import job  # start-up: the import, and a 2-rank job from start to end
+"""
+
+import argparse
+import json
+import math
+import os
+import shlex
+import shutil
+import socket
+import statistics
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import workloads as w
+
+HERE = Path(__file__).resolve().parent
+OURS = "paddle_dist"
+PEERS = "torch", "paddle"
+START_UPS = "import", "job"
+TOLERANCE = {"cpu": 3e-4, "gpu": 1e-2}  # float32 and bfloat16
+# These two pin OpenBLAS to an older instruction set, which would slow whoever uses it.
+PINS = "OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"
+CORES = len(os.sched_getaffinity(0))
+
+Figures = dict[str, float]
+
+
+def installed_peers(python: str) -> list[str]:
+    probe = "import importlib.util, sys; print(*filter(importlib.util.find_spec, sys.argv[1:]))"
+    found = execute([python, "-c", probe, *PEERS]).split()
+    for peer in PEERS:
+        if peer not in found:
+            print(f"skipping {peer}: not installed; install the `bench` extra, or pass --peer-python")
+    return found
+
+
+def processor() -> str:
+    lines = Path("/proc/cpuinfo").read_text().splitlines()
+    return next((line.partition(":")[2].strip() for line in lines if line.startswith("model name")), os.uname().machine)
+
+
+def free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return int(server.getsockname()[1])
+
+
+def commands(workload: str, ranks: int, args: argparse.Namespace) -> dict[str, list[str]]:
+    """The command of each contender that can run this workload."""
+    peer = args.peer_python
+    if workload == "import":
+        return {name: [sys.executable if name == OURS else peer, "-c", f"import {name}"] for name in (OURS, *PEERS)}
+    flags = [workload, "--device", args.device, "--ranks", str(ranks), "--seconds", str(args.seconds)]
+    paddle, torch = ([str(HERE / f"run_{name}.py"), *flags] for name in ("paddle", "torch"))
+    if workload == "job":
+        paddle, torch = ([str(HERE / "smallest_job.py"), name] for name in (OURS, "torch"))
+    if ranks > 1:
+        launch = [str(Path(sys.executable).with_name("paddle-dist")), "launch", "--nproc", str(ranks)]
+        meeting = ["--master-addr", "127.0.0.1", "--master-port", str(free_port())]
+        torchrun = [peer, "-m", "torch.distributed.run", *meeting, "--nproc-per-node", str(ranks)]
+        return {OURS: [*launch, *paddle], "torch": [*torchrun, *torch]}
+    found = {OURS: [sys.executable, *paddle], "torch": [peer, *torch]}
+    if args.device == "cpu":  # PyPI's PaddlePaddle is built for the CPU alone.
+        found["paddle"] = [peer, *paddle, "--package", "paddle"]
+    return found
+
+
+def execute(command: list[str], ranks: int = 1) -> str:
+    environment = {name: value for name, value in os.environ.items() if name not in PINS}
+    environment |= {"GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": str(max(1, CORES // ranks))}
+    done = subprocess.run(command, cwd=HERE, env=environment, capture_output=True, text=True, check=False)
+    if done.returncode:
+        sys.exit(f"{done.stderr[-2000:]}\nfailed: {shlex.join(command)}")
+    return done.stdout
+
+
+def run(command: list[str], ranks: int = 1) -> Figures:
+    """What the command reports; or, if it reports nothing, how long it took."""
+    start = time.perf_counter()
+    _, reported, rest = execute(command, ranks).rpartition("RESULT ")
+    figures: Figures = json.loads(rest.splitlines()[0]) if reported else {"ms": 1e3 * (time.perf_counter() - start)}
+    return figures
+
+
+def compare(workload: str, names: list[str], args: argparse.Namespace) -> float | None:
+    """Prints a row for each contender, and returns the best peer's time over ours if both ran."""
+    ranks = max(2, args.ranks) if workload == "job" else args.ranks
+    contenders = {name: command for name, command in commands(workload, ranks, args).items() if name in names}
+    rounds: dict[str, list[Figures]] = {name: [] for name in contenders}
+    for name in [*contenders] * args.rounds:
+        rounds[name].append(run(contenders[name], ranks))
+    times = {name: statistics.median(figures["ms"] for figures in runs) for name, runs in rounds.items()}
+    details = "  first step {first_step_s:5.2f} s  peak {peak_gib:5.2f} GiB  result {result:.5g}"
+    for name, (first, *_) in rounds.items():
+        print(f"{workload:14}{name:12}{times[name]:10.3f} ms{'' if workload in START_UPS else details.format(**first)}")
+    if args.device == "cpu" and workload in w.MODELS:
+        rate = run([sys.executable, str(HERE / "blas_rate.py")])["flops_per_ms"]
+        print(f"{workload:14}{'floor':12}{ranks * w.MODELS[workload].flops() / rate:10.3f} ms  its products alone")
+
+    ours = times.pop(OURS, None)
+    if ours is None or not times:
+        return None
+    if workload not in START_UPS:
+        judge = next(iter(times))
+        result, expected = rounds[OURS][0]["result"], rounds[judge][0]["result"]
+        if not math.isclose(result, expected, rel_tol=TOLERANCE[args.device], abs_tol=TOLERANCE[args.device]):
+            sys.exit(f"{workload}: the result is {result}, and {judge}'s is {expected}")
+    return min(times.values()) / ours
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("workloads", nargs="+", choices=[*w.WORKLOADS, *START_UPS])
+    parser.add_argument("--device", choices=["cpu", "gpu"], default="cpu")
+    parser.add_argument("--ranks", type=int, default=1)
+    parser.add_argument("--seconds", type=float, default=2.0, help="timed length of one run")
+    parser.add_argument("--rounds", type=int, default=3, help="runs of each contender; the median counts")
+    parser.add_argument("--at-least", type=float, default=0, help="fail below this ratio, or if there is none")
+    parser.add_argument("--only", nargs="+", choices=[OURS, *PEERS], default=[OURS, *PEERS], help="who runs")
+    parser.add_argument("--peer-python", default=sys.executable, help="a Python that has the peers")
+    args = parser.parse_args()
+    if min(args.ranks, args.rounds) < 1:
+        parser.error("--ranks and --rounds must be 1 or more")
+    if args.ranks == 1 and w.ALL_REDUCE_BYTES.keys() & set(args.workloads):
+        parser.error("an all-reduce needs --ranks 2 or more")
+    if (python := shutil.which(args.peer_python)) is None:
+        parser.error(f"--peer-python {args.peer_python}: no such program")
+    args.peer_python = os.path.abspath(python)  # Not resolved: a virtual environment's Python is a link.
+    return args
+
+
+def main() -> None:
+    args = parse_arguments()
+    print(f"{CORES} cores of {processor()}")
+    peers = installed_peers(args.peer_python) if args.only != [OURS] else []
+    names = [name for name in (OURS, *peers) if name in args.only]
+    ratios = {workload: compare(workload, names, args) for workload in args.workloads}
+    if known := [f"{workload} {ratio:.2f}" for workload, ratio in ratios.items() if ratio]:
+        print("times the best peer:", ", ".join(known))
+    sys.exit(any((ratio or 0) < args.at_least for ratio in ratios.values()))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,109 @@
+"""The workloads in Paddle's API: `--package` runs them on paddle_dist or on PaddlePaddle itself."""
+
+import importlib
+
+import numpy as np
+import workloads as w
+
+args = w.parse_arguments()
+paddle = importlib.import_module(args.package)
+Tensor, nn, F = paddle.Tensor, paddle.nn, paddle.nn.functional
+dist = paddle.distributed if args.ranks > 1 else None
+
+
+class Block(nn.Layer):
+    def __init__(self, width: int, heads: int) -> None:
+        super().__init__()
+        self.heads = heads
+        self.norm1, self.norm2 = nn.LayerNorm(width), nn.LayerNorm(width)
+        self.qkv, self.out = nn.Linear(width, 3 * width), nn.Linear(width, width)
+        self.up, self.down = nn.Linear(width, 4 * width), nn.Linear(4 * width, width)
+
+    def forward(self, x: Tensor) -> Tensor:
+        batch, context, _ = x.shape
+        q, k, v = self.qkv(self.norm1(x)).reshape([batch, context, 3, self.heads, -1]).unbind(2)
+        mixed = F.scaled_dot_product_attention(q, k, v, is_causal=True)
+        x = x + self.out(mixed.reshape(x.shape))
+        return x + self.down(F.gelu(self.up(self.norm2(x)), approximate=True))
+
+
+class Gpt(nn.Layer):
+    def __init__(self, spec: w.Gpt) -> None:
+        super().__init__()
+        self.tokens = nn.Embedding(spec.vocab, spec.width)
+        self.positions = nn.Embedding(spec.context, spec.width)
+        self.blocks = nn.Sequential(*(Block(spec.width, spec.heads) for _ in range(spec.layers)))
+        self.norm = nn.LayerNorm(spec.width)
+
+    def forward(self, ids: Tensor) -> Tensor:
+        x = self.blocks(self.tokens(ids) + self.positions.weight)
+        return paddle.matmul(self.norm(x), self.tokens.weight, transpose_y=True)
+
+
+def build(spec: w.Gpt | w.Mlp) -> nn.Layer:
+    if isinstance(spec, w.Gpt):
+        return Gpt(spec)
+    hidden = [part for _ in range(spec.depth) for part in (nn.Linear(spec.width, spec.width), nn.ReLU())]
+    return nn.Sequential(*hidden, nn.Linear(spec.width, 10))
+
+
+def slowest(seconds: float) -> float:
+    value = paddle.to_tensor([seconds])
+    if args.ranks > 1:
+        dist.all_reduce(value, dist.ReduceOp.MAX)
+    return float(value[0])
+
+
+def main() -> None:
+    gpu = args.device == "gpu"
+    paddle.set_device(args.device)
+    if args.ranks > 1:
+        dist.init_parallel_env()
+    rank = dist.get_rank() if args.ranks > 1 else 0
+
+    if args.workload == "ops":
+        start = paddle.to_tensor(w.random("start", 16), stop_gradient=False)
+
+        def step() -> Tensor:
+            x = start
+            for _ in range(w.CHAIN_LENGTH):
+                x = paddle.tanh(x * start + start)
+            x.sum().backward()
+            return start.grad.sum()
+
+    elif args.workload in w.ALL_REDUCE_BYTES:
+        buffer = paddle.to_tensor(w.random(str(rank), w.ALL_REDUCE_BYTES[args.workload] // 4))
+        last = buffer[-1]
+
+        def step() -> Tensor:
+            dist.all_reduce(buffer)
+            return last
+
+    else:
+        spec = w.MODELS[args.workload]
+        model = build(spec)
+        for name, parameter in model.named_parameters():
+            parameter.set_value(w.initial_value(name, tuple(parameter.shape)))
+        optimizer = paddle.optimizer.AdamW(w.LEARNING_RATE, parameters=model.parameters())
+        if args.ranks > 1:
+            model = paddle.DataParallel(model)
+        inputs, labels = (paddle.to_tensor(a) for a in spec.sample(np.random.default_rng(rank)))
+
+        def step() -> Tensor:
+            with paddle.amp.auto_cast(enable=gpu, dtype="bfloat16"):
+                loss = F.cross_entropy(model(inputs).flatten(0, -2), labels.flatten())
+            loss.backward()
+            optimizer.step()
+            optimizer.clear_grad()
+            return loss
+
+    figures = w.first_steps(step, w.CHECKED_STEPS)
+    figures |= w.measure(step, paddle.device.synchronize if gpu else int, args.seconds, slowest)
+    if gpu:
+        figures["peak_gib"] = paddle.device.cuda.max_memory_allocated() / 2**30
+    if rank == 0:
+        w.report(figures)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,118 @@
+"""The workloads in PyTorch, with the settings that a careful user turns on."""
+
+import numpy as np
+import torch
+import torch.distributed as dist
+import torch.nn.functional as F
+import workloads as w
+from torch import Tensor, nn
+from torch.nn.attention import SDPBackend, sdpa_kernel
+
+
+class Block(nn.Module):
+    def __init__(self, width: int, heads: int) -> None:
+        super().__init__()
+        self.heads = heads
+        self.norm1, self.norm2 = nn.LayerNorm(width), nn.LayerNorm(width)
+        self.qkv, self.out = nn.Linear(width, 3 * width), nn.Linear(width, width)
+        self.up, self.down = nn.Linear(width, 4 * width), nn.Linear(4 * width, width)
+
+    def forward(self, x: Tensor) -> Tensor:
+        batch, context, _ = x.shape
+        qkv = self.qkv(self.norm1(x)).view(batch, context, 3, self.heads, -1)
+        q, k, v = (part.transpose(1, 2) for part in qkv.unbind(2))
+        mixed = F.scaled_dot_product_attention(q, k, v, is_causal=True)
+        x = x + self.out(mixed.transpose(1, 2).reshape(x.shape))
+        return x + self.down(F.gelu(self.up(self.norm2(x)), approximate="tanh"))
+
+
+class Gpt(nn.Module):
+    def __init__(self, spec: w.Gpt) -> None:
+        super().__init__()
+        self.tokens = nn.Embedding(spec.vocab, spec.width)
+        self.positions = nn.Embedding(spec.context, spec.width)
+        self.blocks = nn.Sequential(*(Block(spec.width, spec.heads) for _ in range(spec.layers)))
+        self.norm = nn.LayerNorm(spec.width)
+
+    def forward(self, ids: Tensor) -> Tensor:
+        x = self.blocks(self.tokens(ids) + self.positions.weight)
+        return F.linear(self.norm(x), self.tokens.weight)
+
+
+def build(spec: w.Gpt | w.Mlp) -> nn.Module:
+    if isinstance(spec, w.Gpt):
+        return Gpt(spec)
+    hidden = [part for _ in range(spec.depth) for part in (nn.Linear(spec.width, spec.width), nn.ReLU())]
+    return nn.Sequential(*hidden, nn.Linear(spec.width, 10))
+
+
+def initialise(model: nn.Module) -> None:
+    for name, parameter in model.named_parameters():
+        is_linear = isinstance(model.get_submodule(name.rpartition(".")[0]), nn.Linear)
+        target = parameter.detach().t() if is_linear else parameter.detach()
+        target.copy_(torch.from_numpy(w.initial_value(name, tuple(target.shape))))
+
+
+def main() -> None:
+    args = w.parse_arguments()
+    gpu = args.device == "gpu"
+    device = "cuda" if gpu else "cpu"
+    if args.ranks > 1:
+        dist.init_process_group("nccl" if gpu else "gloo")
+    rank = dist.get_rank() if args.ranks > 1 else 0
+
+    def slowest(seconds: float) -> float:
+        value = torch.tensor(seconds, device=device)
+        if args.ranks > 1:
+            dist.all_reduce(value, dist.ReduceOp.MAX)
+        return float(value)
+
+    if args.workload == "ops":
+        start = torch.tensor(w.random("start", 16), device=device, requires_grad=True)
+
+        def step() -> Tensor:
+            x = start
+            for _ in range(w.CHAIN_LENGTH):
+                x = torch.tanh(x * start + start)
+            x.sum().backward()
+            return start.grad.sum()
+
+    elif args.workload in w.ALL_REDUCE_BYTES:
+        buffer = torch.tensor(w.random(str(rank), w.ALL_REDUCE_BYTES[args.workload] // 4), device=device)
+        last = buffer[-1]
+
+        def step() -> Tensor:
+            dist.all_reduce(buffer)
+            return last
+
+    else:
+        spec = w.MODELS[args.workload]
+        model = build(spec).to(device)
+        initialise(model)
+        optimizer = torch.optim.AdamW(model.parameters(), w.LEARNING_RATE, fused=True)
+        if args.ranks > 1:
+            model = nn.parallel.DistributedDataParallel(model, gradient_as_bucket_view=True)
+        inputs, labels = (torch.from_numpy(a).to(device) for a in spec.sample(np.random.default_rng(rank)))
+
+        def step() -> Tensor:
+            with torch.autocast(device, torch.bfloat16, enabled=gpu):
+                loss = F.cross_entropy(model(inputs).flatten(0, -2), labels.flatten())
+            loss.backward()
+            optimizer.step()
+            optimizer.zero_grad()
+            return loss.detach()
+
+    attention = [SDPBackend.CUDNN_ATTENTION, SDPBackend.FLASH_ATTENTION, SDPBackend.MATH]
+    with sdpa_kernel(attention, set_priority=gpu):
+        figures = w.first_steps(step, w.CHECKED_STEPS)
+        figures |= w.measure(step, torch.cuda.synchronize if gpu else int, args.seconds, slowest)
+    if gpu:
+        figures["peak_gib"] = torch.cuda.max_memory_allocated() / 2**30
+    if rank == 0:
+        w.report(figures)
+    if args.ranks > 1:
+        dist.destroy_process_group()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,58 @@
+"""The block in which ops choose their own precision."""
+
+import copy
+from collections.abc import Collection
+from contextlib import ContextDecorator
+from typing import Self
+
+from paddle_dist import _core
+from paddle_dist.amp.lists import policy
+from paddle_dist.tensor.dtypes import DTypeLike
+
+
+def _names(names: Collection[str] | None) -> frozenset[str]:
+    return frozenset([names] if isinstance(names, str) else names or ())
+
+
+class auto_cast(ContextDecorator):
+    """A block, or a decorator, in which matrix products and attention run in `dtype`, on any device.
+
+    At level "O1", ops that need range or long sums (exp, log, sums, softmax, norms, losses) run in float32, and the
+    rest in the widest dtype of their inputs. "O2" forces nothing to float32, and without `use_promote` runs the rest in
+    `dtype` too. "OD" runs all the rest in float32, and "O0" is off. The custom lists, in Paddle's op names or ours,
+    move ops to `dtype` (white) or float32 (black). An inner block replaces an outer one; each thread has its own.
+    """
+
+    def __init__(
+        self,
+        enable: bool = True,
+        custom_white_list: Collection[str] | None = None,
+        custom_black_list: Collection[str] | None = None,
+        level: str = "O1",
+        dtype: DTypeLike = "float16",
+        use_promote: bool = True,
+    ) -> None:
+        self._outer: list[_core.Autocast | None] = []
+        self._policy = None
+        if enable:
+            white, black = _names(custom_white_list), _names(custom_black_list)
+            self._policy = policy(white, black, level.upper(), dtype, use_promote)
+
+    def __enter__(self) -> None:
+        self._outer.append(_core.set_autocast(self._policy))
+
+    def __exit__(self, *error: object) -> None:
+        _core.set_autocast(self._outer.pop())
+
+    def _recreate_cm(self) -> Self:
+        """ContextDecorator's hook: a decorated function may run on several threads at once."""
+        fresh = copy.copy(self)
+        fresh._outer = []
+        return fresh
+
+
+def is_autocast_enabled(device_type: str | None = None) -> bool:
+    """Whether this thread is inside an enabled auto_cast. The answer is the same for every device."""
+    current = _core.set_autocast(None)
+    _core.set_autocast(current)
+    return current is not None

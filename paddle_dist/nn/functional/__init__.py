@@ -1,0 +1,28 @@
+"""What the layers compute, as functions that take their parameters as arguments."""
+
+from paddle_dist.nn.functional.activation import gelu, log_softmax, relu, relu_, sigmoid, silu, softmax, swish, tanh
+from paddle_dist.nn.functional.attention import scaled_dot_product_attention
+from paddle_dist.nn.functional.common import dropout, embedding, linear, one_hot
+from paddle_dist.nn.functional.loss import cross_entropy, mse_loss
+from paddle_dist.nn.functional.norm import layer_norm, rms_norm
+
+__all__ = [
+    "cross_entropy",
+    "dropout",
+    "embedding",
+    "gelu",
+    "layer_norm",
+    "linear",
+    "log_softmax",
+    "mse_loss",
+    "one_hot",
+    "relu",
+    "relu_",
+    "rms_norm",
+    "scaled_dot_product_attention",
+    "sigmoid",
+    "silu",
+    "softmax",
+    "swish",
+    "tanh",
+]

@@ -1,0 +1,1 @@
+"""The Layer base class and the layers built on it."""

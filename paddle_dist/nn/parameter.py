@@ -1,0 +1,135 @@
+"""Trainable tensors, and how they are described and made."""
+
+import copy
+import itertools
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, Self, TypeAlias
+
+from paddle_dist import _core, device
+from paddle_dist.nn.initializer import Constant, XavierUniform
+from paddle_dist.regularizer import L2Decay
+from paddle_dist.tensor import Tensor
+from paddle_dist.tensor.dtypes import DTypeLike, get_default_dtype
+
+Init: TypeAlias = Callable[[Tensor], object]
+
+_name_counters: defaultdict[str, Iterator[int]] = defaultdict(itertools.count)
+
+
+def unique_name(stem: str) -> str:
+    """`stem_0`, then `stem_1`, and so on. Nothing that is saved may depend on these names."""
+    return f"{stem}_{next(_name_counters[stem])}"
+
+
+class Parameter(Tensor):
+    """A tensor that a Layer owns and an optimizer trains. It shares `data`'s memory."""
+
+    def __init__(self, data: Tensor | None = None, requires_grad: bool = True) -> None:
+        super().__init__(_core.empty([0], get_default_dtype(), device.current()) if data is None else data)
+        self.stop_gradient = not requires_grad
+        self.name = unique_name("param")
+        self.persistable = True
+        self.optimize_attr = {"learning_rate": 1.0}
+        self.regularizer: L2Decay | None = None
+        self.do_model_average = True
+        self.need_clip = True
+        self.is_distributed = False
+
+    @property
+    def trainable(self) -> bool:
+        return not self.stop_gradient
+
+    @trainable.setter
+    def trainable(self, trainable: bool) -> None:
+        self.stop_gradient = not trainable
+
+    def __repr__(self) -> str:
+        return f"Parameter containing:\n{super().__repr__()}"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.detach(), self.trainable), vars(self)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        twin = memo[id(self)] = type(self)(_core.cast(self.detach(), self.dtype), self.trainable)
+        vars(twin).update(copy.deepcopy(vars(self), memo))
+        twin.name = unique_name(f"{self.name}_deepcopy")
+        return twin
+
+
+@dataclass
+class ParamAttr:
+    """How a parameter starts and trains.
+
+    `learning_rate` multiplies the optimizer's, `regularizer` replaces its L2 weight decay, and without `need_clip` the
+    gradient is neither clipped nor counted in the norm.
+    """
+
+    name: str | None = None
+    initializer: Init | None = None
+    learning_rate: float = 1.0
+    regularizer: L2Decay | None = None
+    trainable: bool = True
+    do_model_average: bool = True
+    need_clip: bool = True
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.name, str | None):
+            raise TypeError(f"ParamAttr: name={self.name!r} is not a string; pass an initializer as initializer=.")
+        if not isinstance(self.regularizer, L2Decay | None):
+            raise TypeError(f"ParamAttr: regularizer={self.regularizer!r} must be a regularizer.L2Decay or None.")
+
+
+ParamAttrLike: TypeAlias = ParamAttr | Init | str | bool | None
+
+
+def _to_attr(attr: ParamAttrLike) -> ParamAttr:
+    if isinstance(attr, ParamAttr):
+        return attr
+    if attr is None or attr is True:
+        return ParamAttr()
+    if isinstance(attr, str):
+        return ParamAttr(name=attr)
+    if callable(attr):
+        return ParamAttr(initializer=attr)
+    raise TypeError(f"create_parameter: attr={attr!r} must be a ParamAttr, an initializer, a name or None.")
+
+
+def new_parameter(
+    owner: str,
+    shape: Sequence[int],
+    attr: ParamAttrLike,
+    dtype: DTypeLike,
+    is_bias: bool,
+    default_initializer: Init | None,
+    place: int,
+) -> Parameter:
+    """Every parameter with an initializer is made here. Biases default to zero, and weights to XavierUniform."""
+    attr = _to_attr(attr)
+    if any(size < 0 for size in shape):
+        raise ValueError(f"{owner}: a parameter cannot have the shape {list(shape)}; sizes must be 0 or more.")
+    parameter = Parameter(_core.empty(shape, dtype, place), requires_grad=False)
+    initialize = attr.initializer or default_initializer or (Constant() if is_bias else XavierUniform())
+    initialize(parameter)
+    parameter.trainable = attr.trainable and parameter.dtype.label.startswith(("float", "bfloat", "complex"))
+    parameter.name = attr.name or unique_name(f"{owner}.{'b' if is_bias else 'w'}")
+    parameter.optimize_attr["learning_rate"] = attr.learning_rate
+    parameter.regularizer = attr.regularizer
+    parameter.do_model_average = attr.do_model_average
+    parameter.need_clip = attr.need_clip
+    return parameter
+
+
+def create_parameter(
+    shape: Sequence[int],
+    dtype: DTypeLike,
+    name: str | None = None,
+    attr: ParamAttrLike = None,
+    is_bias: bool = False,
+    default_initializer: Init | None = None,
+) -> Parameter:
+    """A parameter that belongs to no Layer yet."""
+    owner = unique_name("create_parameter")
+    attr = name if attr is None else attr
+    return new_parameter(owner, shape, attr, dtype, is_bias, default_initializer, device.current())

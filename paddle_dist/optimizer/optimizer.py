@@ -1,0 +1,303 @@
+"""What all optimizers share: parameter groups, clipping, weight decay, and a step made of a few fused updates."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple, TypeAlias
+
+from paddle_dist import _core
+from paddle_dist.amp import auto_cast
+from paddle_dist.nn import ClipGradByGlobalNorm, Parameter
+from paddle_dist.optimizer import state
+from paddle_dist.optimizer.lr import LRScheduler
+from paddle_dist.optimizer.state import Slot
+from paddle_dist.regularizer import L2Decay
+from paddle_dist.tensor import Tensor
+
+Rule: TypeAlias = Literal["sgd", "momentum", "nesterov", "adam", "amsgrad"]
+Parameters: TypeAlias = Iterable[Tensor] | Iterable[dict[str, Any]]
+Options: TypeAlias = dict[str, Any]
+
+
+class Hyper(NamedTuple):
+    """A group's settings for one step."""
+
+    rule: Rule
+    beta1: float = 0.0
+    beta2: float = 0.0
+    epsilon: float = 0.0
+    decay: float = 0.0
+    l2: float = 0.0
+    prescale: float = 1.0
+
+
+class Traits(NamedTuple):
+    """All that makes one parameter's update differ from its neighbours' in a group."""
+
+    rate: float
+    decays: bool
+    regularizer: L2Decay | None
+    clipped: bool
+    device: int
+    has_master: bool
+    steps: int
+
+
+@dataclass
+class Cohort:
+    """Parameters with equal traits, which one call of the core updates."""
+
+    traits: Traits
+    places: list[int] = field(default_factory=list)
+    slots: list[Slot] = field(default_factory=list)
+    weights: list[Tensor] = field(default_factory=list)
+    states: list[list[Tensor]] = field(default_factory=list)
+    mirrors: list[Tensor] | None = None
+    versions: list[int] = field(default_factory=list)
+
+    def gather(self) -> None:
+        params = [slot.param for slot in self.slots]
+        self.weights = [slot.param if slot.master is None else slot.master for slot in self.slots]
+        self.states = [list(column) for column in zip(*(slot.states for slot in self.slots), strict=True)]
+        self.mirrors = params if self.traits.has_master else None
+        self.versions = self.mirror_versions()
+
+    def mirror_versions(self) -> list[int]:
+        return [mirror.inplace_version for mirror in self.mirrors or ()]
+
+
+@dataclass
+class Plan:
+    """A group's cohorts. They hold for as long as `basis` describes its parameters."""
+
+    basis: list[object]
+    cohorts: list[Cohort]
+
+
+def l2_coefficient(weight_decay: float | L2Decay | None) -> float:
+    return weight_decay._coeff if isinstance(weight_decay, L2Decay) else float(weight_decay or 0)
+
+
+class Optimizer:
+    """The base of the optimizers.
+
+    `parameters` is a list of tensors, or of groups: dicts with "params" and any options that differ from the
+    constructor's. A group's "learning_rate" multiplies the optimizer's, and each group is clipped by its own norm.
+    """
+
+    _state_names: Sequence[str] = ()
+
+    def __init__(
+        self,
+        learning_rate: float | LRScheduler,
+        parameters: Parameters | None = None,
+        weight_decay: float | L2Decay | None = None,
+        grad_clip: ClipGradByGlobalNorm | None = None,
+        name: str | None = None,
+        *,
+        multi_precision: bool = False,
+        **options: Any,
+    ) -> None:
+        self._learning_rate = learning_rate if isinstance(learning_rate, LRScheduler) else self._rate(learning_rate)
+        self._name, self._multi_precision = name, multi_precision
+        self._defaults: Options = {"weight_decay": weight_decay, "grad_clip": grad_clip, **options}
+        self._parameter_list: list[Tensor] = []
+        self._param_groups: list[Options] = []
+        self._slots: dict[int, Slot] = {}  # By position in _parameter_list.
+        self._plans: dict[int, Plan] = {}  # By group.
+        given: list[Any] = [] if parameters is None or isinstance(parameters, Tensor | Mapping) else list(parameters)
+        if not given:
+            raise ValueError(
+                f"{type(self).__name__}: parameters must be a list of tensors or of groups that is not empty; "
+                "pass parameters=model.parameters()."
+            )
+        for group in given if isinstance(given[0], Mapping) else [{"params": given}]:
+            self._add_param_group(group)
+
+    def _rate(self, value: float) -> float:
+        if not isinstance(value, int | float):
+            raise TypeError(
+                f"{type(self).__name__}: the learning rate is a {type(value).__name__}, not a number or an LRScheduler."
+            )
+        if not value >= 0:
+            raise ValueError(f"{type(self).__name__}: the learning rate {value} must be 0 or more.")
+        return float(value)
+
+    def _add_param_group(self, group: Options) -> None:
+        call = type(self).__name__
+        allowed = ["params", "learning_rate", *self._defaults]
+        # "name" only labels a group.
+        if "params" not in group or group.keys() - {"name", *allowed}:
+            raise ValueError(
+                f"{call}: a group has the keys {list(group)}; it needs 'params', and may have {allowed[1:]}."
+            )
+        given = [group["params"]] if isinstance(group["params"], Tensor) else group["params"]
+        if isinstance(given, set):
+            raise TypeError(f"{call}: a set has no order by which to save state; give the parameters as a list.")
+        params = list({id(param): param for param in given}.values())
+        known = set(map(id, self._parameter_list))
+        for param in params:
+            if not isinstance(param, Tensor):
+                raise TypeError(f"{call}: a parameter is a {type(param).__name__}; pass model.parameters().")
+            if not param.is_leaf:
+                raise ValueError(f"{call}: a parameter of shape {param.shape} was computed from others; pass those.")
+            if id(param) in known:
+                raise ValueError(f"{call}: the parameter {param.name} is in two groups; keep it in one.")
+        group = {**group, "params": params}
+        self._check(self._defaults | group)
+        self._param_groups.append(group)
+        self._parameter_list += params
+
+    def _check(self, options: Options) -> None:
+        call, clip, hyper = type(self).__name__, options["grad_clip"], self._hyper(options)
+        if not isinstance(clip, ClipGradByGlobalNorm | None):
+            raise TypeError(f"{call}: grad_clip={clip!r} must be an nn.ClipGradByGlobalNorm or None.")
+        if not (hyper.l2 >= 0 and hyper.decay >= 0):
+            raise ValueError(f"{call}: weight_decay={options['weight_decay']} must be 0 or more.")
+        self._rate(options.get("learning_rate", 1.0))
+
+    def _hyper(self, options: Options) -> Hyper:
+        raise NotImplementedError(f"{type(self).__name__} has no update rule; use SGD, Momentum, Adam or AdamW.")
+
+    def _adjustments(self, param: Tensor) -> tuple[float, bool]:
+        """A factor on this parameter's learning rate, and whether decoupled weight decay applies to it."""
+        return 1.0, True
+
+    @property
+    def _grad_clip(self) -> ClipGradByGlobalNorm | None:
+        clip: ClipGradByGlobalNorm | None = self._defaults["grad_clip"]
+        return clip
+
+    @_grad_clip.setter
+    def _grad_clip(self, clip: ClipGradByGlobalNorm | None) -> None:
+        self._defaults["grad_clip"] = clip
+
+    def get_lr(self) -> float:
+        rate = self._learning_rate
+        return rate() if isinstance(rate, LRScheduler) else rate
+
+    def set_lr(self, value: float) -> None:
+        if isinstance(self._learning_rate, LRScheduler):
+            raise RuntimeError(f"{type(self).__name__}.set_lr: a schedule sets the rate; use set_lr_scheduler().")
+        self._learning_rate = self._rate(value)
+
+    def set_lr_scheduler(self, scheduler: LRScheduler) -> None:
+        if not isinstance(scheduler, LRScheduler):
+            raise TypeError(f"{type(self).__name__}.set_lr_scheduler: {scheduler!r} is no LRScheduler; use set_lr().")
+        self._learning_rate = scheduler
+
+    def clear_grad(self, set_to_zero: bool = True) -> None:
+        """Forgets the gradients. They then read as zeros, or without `set_to_zero` as None, which step() skips."""
+        for param in self._parameter_list:
+            param.clear_grad(set_to_zero)
+
+    clear_gradients = clear_grad
+
+    def step(self) -> None:
+        """Updates every parameter that has a gradient and is not frozen."""
+        rate = self.get_lr()
+        for index, group in enumerate(self._param_groups):
+            params = group["params"]
+            grads = [None if param.stop_gradient else param._precise_grad for param in params]
+            # Whatever a plan is made from, and a user can change between steps.
+            basis: list[object] = [
+                None
+                if grad is None
+                else (p.dtype, p._device, p.optimize_attr["learning_rate"], p.regularizer, p.need_clip)
+                if isinstance(p, Parameter)
+                else (p.dtype, p._device)
+                for p, grad in zip(params, grads, strict=True)
+            ]
+            plan = self._plans.get(index)
+            if plan is None or plan.basis != basis:
+                plan = self._plans[index] = Plan(basis, self._cohorts(params, grads))
+            self._update(plan.cohorts, grads, self._defaults | group, rate)
+
+    def _cohorts(self, params: list[Tensor], grads: list[Tensor | None]) -> list[Cohort]:
+        positions = {id(param): position for position, param in enumerate(self._parameter_list)}
+        cohorts: dict[Traits, Cohort] = {}
+        for place, param in enumerate(params):
+            if grads[place] is None:
+                continue
+            position = positions[id(param)]
+            slot = self._slots.get(position) or self._slots.setdefault(
+                position, Slot.zeros(param, len(self._state_names))
+            )
+            with auto_cast(enable=False):
+                slot.follow(self._multi_precision)
+            ratio, decays = self._adjustments(param)
+            regularizer, clipped = getattr(param, "regularizer", None), getattr(param, "need_clip", True)
+            traits = Traits(ratio, decays, regularizer, clipped, param._device, slot.master is not None, slot.steps)
+            if isinstance(param, Parameter):
+                traits = traits._replace(rate=ratio * param.optimize_attr["learning_rate"])
+            cohort = cohorts.setdefault(traits, Cohort(traits))
+            cohort.places.append(place)
+            cohort.slots.append(slot)
+        for cohort in cohorts.values():
+            cohort.gather()
+        return list(cohorts.values())
+
+    def _update(self, cohorts: list[Cohort], grads: list[Any], options: Options, rate: float) -> None:
+        rule, beta1, beta2, epsilon, decay, l2, prescale = self._hyper(options)
+        rate *= options.get("learning_rate", 1.0)
+        factor = None
+        if (clip := options["grad_clip"]) is not None:
+            counted = [grads[place] for cohort in cohorts if cohort.traits.clipped for place in cohort.places]
+            factor = clip.factor(counted, prescale) if counted else None
+        for cohort in cohorts:
+            traits = cohort.traits
+            scale = factor if traits.clipped else None
+            if scale is None and prescale != 1:
+                scale = _core.full([], prescale, "float64", traits.device)
+            if traits.has_master and cohort.versions != cohort.mirror_versions():
+                with auto_cast(enable=False):
+                    for slot in cohort.slots:
+                        slot.follow(True)
+            steps = cohort.slots[0].steps + 1
+            _core.update(
+                rule,
+                cohort.weights,
+                grads if len(cohort.places) == len(grads) else [grads[place] for place in cohort.places],
+                cohort.states,
+                cohort.mirrors,
+                scale,
+                rate * traits.rate,
+                steps,
+                beta1,
+                beta2,
+                epsilon,
+                decay if traits.decays else 0.0,
+                l2 if traits.regularizer is None else traits.regularizer._coeff,
+            )
+            for slot in cohort.slots:
+                slot.steps = steps
+            if traits.has_master:
+                cohort.versions = cohort.mirror_versions()
+
+    def minimize(
+        self, loss: Tensor, startup_program: None = None, parameters: None = None, no_grad_set: None = None
+    ) -> None:
+        """step(), under its older name. Call `loss.backward()` first."""
+        if any(option is not None for option in (startup_program, parameters, no_grad_set)):
+            raise NotImplementedError(
+                f"{type(self).__name__}.minimize: startup_program, parameters and no_grad_set are not supported; "
+                "set stop_gradient on the parameters to leave out."
+            )
+        self.step()
+
+    def state_dict(self) -> dict[str, Any]:
+        """The state of each parameter that has been updated, by its position, and the schedule's. Tensors are live."""
+        saved: dict[str, Any] = state.save(self._slots, self._state_names)
+        if isinstance(self._learning_rate, LRScheduler):
+            saved["LR_Scheduler"] = self._learning_rate.state_dict()
+        return saved
+
+    def set_state_dict(self, state_dict: Mapping[str, Any]) -> None:
+        """Replaces all state with copies of the saved values. If they do not fit, nothing is changed."""
+        call, schedule, saved = f"{type(self).__name__}.set_state_dict", self._learning_rate, dict(state_dict)
+        if isinstance(schedule, LRScheduler) and "LR_Scheduler" not in saved:
+            raise ValueError(f"{call}: the state lacks the key 'LR_Scheduler'; it was saved with a constant rate.")
+        progress = saved.pop("LR_Scheduler") if isinstance(schedule, LRScheduler) else None
+        slots = state.load(call, saved, self._parameter_list, self._state_names, self._multi_precision)
+        if isinstance(schedule, LRScheduler):
+            schedule.set_state_dict(progress or {})
+        self._slots, self._plans = slots, {}

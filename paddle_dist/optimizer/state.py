@@ -1,0 +1,86 @@
+"""What an optimizer remembers about each parameter, and how that is saved and loaded."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from paddle_dist import _core
+from paddle_dist.nn.layer.loading import checked_value
+from paddle_dist.tensor import Tensor
+
+
+def _wide(param: Tensor) -> str:
+    return "float64" if param.dtype.label == "float64" else "float32"
+
+
+def is_half(param: Tensor) -> bool:
+    return param.dtype.label in ("float16", "bfloat16")
+
+
+@dataclass(eq=False)
+class Slot:
+    """One parameter's state. It is made when the parameter first has a gradient."""
+
+    param: Tensor
+    states: list[Tensor]
+    steps: int = 0
+    master: Tensor | None = None
+
+    @classmethod
+    def zeros(cls, param: Tensor, count: int) -> "Slot":
+        return cls(param, [_core.full(param.shape, 0, _wide(param), param._device) for _ in range(count)])
+
+    def follow(self, multi_precision: bool) -> None:
+        """Catches up with a parameter that may have been moved, cast or overwritten from outside."""
+        param = self.param.detach()
+        self.states = [_core.transfer(state.astype(_wide(param)), param._device) for state in self.states]
+        if not (multi_precision and is_half(param)):
+            self.master = None
+        elif self.master is None:
+            self.master = _core.cast(param, "float32")
+        else:
+            # The extra digits are kept where the master still rounds to the weight, so the model and the optimizer
+            # can be loaded in either order.
+            master = _core.transfer(self.master, param._device)
+            _core.assign(master, _core.where(_core.cast(master, param.dtype) == param, master, param.astype("float32")))
+            self.master = master
+
+
+def _key(position: int, name: str) -> str:
+    return f"param_{position}.{name}"
+
+
+def save(slots: Mapping[int, Slot], names: Sequence[str]) -> dict[str, Tensor]:
+    """Keys hold a parameter's position in the optimizer, never its generated name."""
+    state = {}
+    for position, slot in sorted(slots.items()):
+        tensors = dict(zip(names, slot.states, strict=True), step=_core.full([], slot.steps, "int64", -1))
+        if slot.master is not None:
+            tensors["master_weight"] = slot.master
+        state |= {_key(position, name): tensor for name, tensor in tensors.items()}
+    return state
+
+
+def load(
+    call: str, state: Mapping[str, Any], params: Sequence[Tensor], names: Sequence[str], multi_precision: bool
+) -> dict[int, Slot]:
+    """New slots that hold copies of the saved values. Every key must be used, and every slot be whole."""
+    saved_for = {key.partition(".")[0] for key in state}
+    slots = {}
+    for position, param in enumerate(params):
+        if f"param_{position}" in saved_for:
+            slots[position] = slot = Slot.zeros(param, len(names))
+            if multi_precision and is_half(param) and _key(position, "master_weight") in state:
+                slot.master = _core.empty(param.shape, "float32", param._device)
+    targets = save(slots, names)
+    missing, surplus = [key for key in targets if key not in state], [key for key in state if key not in targets]
+    if missing or surplus:
+        raise ValueError(
+            f"{call}: the state lacks the keys {missing} and has the surplus keys {surplus}. Build the optimizer with "
+            "the options and the parameters, in their order, that it had when it was saved."
+        )
+    for key, target in targets.items():
+        _core.assign(target, checked_value(call, key, state[key], target).detach())
+    for position, slot in slots.items():
+        slot.steps = int(targets[_key(position, "step")])
+    return slots
