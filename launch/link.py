@@ -25,10 +25,10 @@ class LocalLink:
 
     name = "this machine"
 
-    def __init__(self) -> None:
-        self._process, self._socket = start_helper("node", python_flags="-PS")
+    def __init__(self, env: dict[str, str] | None = None) -> None:
+        self._process, self._socket = start_helper("node", python_flags="-PS", env=env)
 
-    def send(self, command: Start | Command) -> None:
+    def send(self, command: Start | bytes | Command) -> None:
         with contextlib.suppress(ConnectionError):
             self._socket.sendall(pickle.dumps(command))
 

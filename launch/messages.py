@@ -11,11 +11,12 @@ STDOUT, STDERR = 1, 2
 class Start(NamedTuple):
     """The first message to a node: which ranks to run, and how."""
 
-    argv: list[str]
-    folder: str
-    folder_is_copy: bool
+    script: str
+    args: list[str]
+    folder: str | None  # to run in; None for a copy, whose archive is the next message
     nodes: int
-    environments: dict[int, dict[str, str]]  # by rank
+    defaults: dict[str, str]  # variables that yield to the node's own
+    environments: dict[int, dict[str, str]]  # by rank: variables that do not
     terminals: dict[int, tuple[int, int]]  # rows and columns, for each stream that ends on a terminal
 
 

@@ -10,19 +10,21 @@ import selectors
 import signal
 import socket
 import subprocess
+import sys
 import termios
 import threading
 import tty
 from collections.abc import Iterator
 from functools import partial
+from typing import Any
 
 from paddle_dist.launch.messages import (
     STDERR,
     STDOUT,
     Broken,
-    Command,
     Event,
     Exited,
+    Kept,
     Output,
     Release,
     Start,
@@ -35,10 +37,14 @@ from paddle_dist.launch.processes import die_with_parent, end_descendants, run_g
 _CHUNK = 1 << 16
 _LEFTOVER_GRACE = 0.5  # lets multiprocessing's resource tracker remove its shared memory
 
+# What an outer launcher or a scheduler may have left in the environment, and would mislead the ranks.
+_STALE = ("PMI_", "PMIX_", "MPI_LOCAL", "FLAGS_selected_gpus")
+
 
 class Node:
-    def __init__(self, plan: Start, commands: Iterator[Command], supervisor: socket.socket) -> None:
+    def __init__(self, plan: Start, commands: Iterator[Any], supervisor: socket.socket, folder: str) -> None:
         self._plan = plan
+        self._folder = folder
         self._commands = commands
         self._supervisor = supervisor
         self._pmi = PmiServer(self._plan.nodes, len(self._plan.environments))
@@ -47,6 +53,9 @@ class Node:
         self._streams: dict[int, tuple[int, int]] = {}  # the rank and stream of each open descriptor
 
     def run(self) -> None:
+        if not os.path.exists(os.path.join(self._folder, self._plan.script)):
+            self._report(Broken(f"there is no {self._plan.script}; only the working folder is shipped to the nodes."))
+            return
         wakeup, alarm = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
         signal.set_wakeup_fd(alarm, warn_on_full_buffer=False)
         signal.signal(signal.SIGCHLD, lambda *_: None)
@@ -55,7 +64,7 @@ class Node:
             for rank, env in self._plan.environments.items():
                 self._start(rank, env)
         except OSError as error:
-            self.report(Broken(f"rank {rank} could not be started: {error}"))
+            self._report(Broken(f"rank {rank} could not be started: {error}"))
             return
         # Reporting blocks while nobody reads the launcher's output. A stop must get through even then.
         threading.Thread(target=self._obey, daemon=True).start()
@@ -67,17 +76,38 @@ class Node:
         for fd in list(self._streams):
             self._drain(fd)
 
-    def report(self, event: Event) -> None:
+    def run_in_copy(self) -> None:
+        from paddle_dist.launch import shipping
+
+        try:
+            shipping.unpack(next(self._commands), self._folder)
+        except OSError as error:
+            self._report(Broken(f"the working folder could not be unpacked: {error}"))
+            return
+        self.run()
+        if files := shipping.written_files(self._folder):
+            self._report(Kept(self._folder, files))
+
+    def clear_up(self) -> None:
+        end_descendants(_LEFTOVER_GRACE)
+        self._pmi.remove_shared_memory()
+        if self._plan.folder is None:
+            from paddle_dist.launch import shipping
+
+            shipping.discard_if_unchanged(self._folder)
+
+    def _report(self, event: Event) -> None:
         with contextlib.suppress(ConnectionError):  # `_obey` sees that the supervisor has gone
             self._supervisor.sendall(pickle.dumps(event))
 
     def _start(self, rank: int, env: dict[str, str]) -> None:
         ours, theirs = self._pmi.connect(rank)
         stdout, stderr = self._open_stream(rank, STDOUT), self._open_stream(rank, STDERR)
+        inherited = {name: value for name, value in os.environ.items() if not name.startswith(_STALE)}
         process = subprocess.Popen(
-            self._plan.argv,
-            cwd=self._plan.folder,
-            env={**env, "PMI_FD": str(theirs.fileno())},
+            [sys.executable, "--", self._plan.script, *self._plan.args],
+            cwd=self._folder,
+            env=self._plan.defaults | inherited | env | {"PMI_FD": str(theirs.fileno())},
             stdin=subprocess.DEVNULL,
             stdout=stdout,
             stderr=stderr,
@@ -112,7 +142,7 @@ class Node:
         except OSError:  # how a terminal says that its last writer has gone
             data = b""
         if data:
-            self.report(Output(*self._streams[fd], data))
+            self._report(Output(*self._streams[fd], data))
         else:
             self._selector.unregister(fd)
             del self._streams[fd]
@@ -136,7 +166,7 @@ class Node:
         if not data:
             self._selector.unregister(connection)
         for event in self._pmi.serve(rank, data):
-            self.report(event)
+            self._report(event)
 
     def _reap(self) -> None:
         while self._running and (child := os.waitpid(-1, os.WNOHANG))[0]:
@@ -144,7 +174,7 @@ class Node:
                 rank, process = self._running.pop(child[0])
                 process.returncode = os.waitstatus_to_exitcode(child[1])
                 self._drain_rank(rank)
-                self.report(Exited(rank, process.returncode))
+                self._report(Exited(rank, process.returncode))
 
     def _obey(self) -> None:
         for command in self._commands:
@@ -168,5 +198,13 @@ class Node:
 def main() -> None:
     supervisor = socket.socket(fileno=0)
     commands = receive(supervisor.makefile("rb"))
-    if plan := next(commands, None):  # else the job was given up before it began
-        run_guarded(Node(plan, commands, supervisor).run, partial(end_descendants, _LEFTOVER_GRACE))
+    plan = next(commands, None)
+    if plan is None:  # the job was given up before it began
+        return
+    if plan.folder is None:
+        import tempfile
+
+        node = Node(plan, commands, supervisor, tempfile.mkdtemp(prefix="paddle-dist-job-"))
+        run_guarded(node.run_in_copy, node.clear_up)
+    node = Node(plan, commands, supervisor, plan.folder)
+    run_guarded(node.run, node.clear_up)

@@ -2,7 +2,6 @@
 
 import os
 import socket
-import sys
 from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -12,8 +11,6 @@ from paddle_dist.launch.hardware import usable_cores, visible_gpus
 from paddle_dist.launch.job import Job, LaunchError
 from paddle_dist.launch.messages import Start
 
-# What an outer launcher or a scheduler may have left in the environment, and would mislead the ranks.
-_STALE = ("PMI_", "PMIX_", "MPI_LOCAL", "FLAGS_selected_gpus")
 _MOST_RANKS_PER_CORE = 32
 
 
@@ -21,16 +18,13 @@ class Host(NamedTuple):
     """A node, as its ranks will find it."""
 
     machine: str  # nodes that share a machine share its cores and cards
-    python: str
-    folder: str
-    env: dict[str, str]
     cores: int
     gpus: list[str]  # the visible ones
     interface: str | None = None  # by which it reaches the other nodes; None for loopback
 
     @staticmethod
-    def here(folder: str, gpus: list[str], interface: str | None = None) -> "Host":
-        return Host(socket.gethostname(), sys.executable, folder, dict(os.environ), usable_cores(), gpus, interface)
+    def here(gpus: list[str], interface: str | None = None) -> "Host":
+        return Host(socket.gethostname(), usable_cores(), gpus, interface)
 
 
 def local_gpus(job: Job) -> list[str]:
@@ -56,7 +50,7 @@ def check_load(ranks: int, cores: int, machine: str) -> None:
         )
 
 
-def place(job: Job, script: str, hosts: Sequence[Host]) -> list[Start]:
+def place(job: Job, script: str, hosts: Sequence[Host], folder: str | None) -> list[Start]:
     """Returns each node's orders. A node's ranks are consecutive, and take its cards in turn."""
     choice = range(min(len(host.gpus) for host in hosts)) if job.gpus is None else job.gpus
     nproc = job.nproc or len(choice) or 1
@@ -76,7 +70,6 @@ def place(job: Job, script: str, hosts: Sequence[Host]) -> list[Start]:
             "PYTHONFAULTHANDLER": "1",
             **_network(host.interface if len(hosts) > 1 else None, cards_are_shared),
         }
-        inherited = {name: value for name, value in host.env.items() if not name.startswith(_STALE)}
         environments = {}
         for local in range(nproc):
             rank = node * nproc + local
@@ -98,9 +91,9 @@ def place(job: Job, script: str, hosts: Sequence[Host]) -> list[Start]:
                 own["CUDA_VISIBLE_DEVICES"] = ""
             if cards_are_shared:  # NCCL refuses two ranks on a card unless it takes them for different hosts
                 own["NCCL_HOSTID"] = f"{host.machine}-rank{rank}"
-            environments[rank] = defaults | inherited | dict(job.env) | {name: str(own[name]) for name in own}
-        argv = [host.python, "--", script, *job.args]
-        plans.append(Start(argv, host.folder, job.uses_ray, len(hosts), environments, terminal_sizes(world_size)))
+            environments[rank] = dict(job.env) | {name: str(own[name]) for name in own}
+        terminals = terminal_sizes(world_size)
+        plans.append(Start(script, list(job.args), folder, len(hosts), defaults, environments, terminals))
     return plans
 
 

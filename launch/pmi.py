@@ -66,6 +66,16 @@ class PmiServer:
         for rank in self._sockets:
             self._reply(rank, "barrier_out")
 
+    def remove_shared_memory(self) -> None:
+        """Only MPI_Finalize does this, so each failed job would leak. MPICH's names hold the FNV-1a hash of ours."""
+        digest = 0x811C9DC5
+        for byte in self._name.encode():
+            digest = (digest ^ byte) * 0x01000193 % 2**32
+        with contextlib.suppress(FileNotFoundError):
+            for name in os.listdir("/dev/shm"):
+                if name.startswith((f"mpich_shm_{digest:x}_", f"mpich_vci_{digest:x}_")):
+                    os.unlink(f"/dev/shm/{name}")
+
     def _reply(self, rank: int, reply: str) -> None:
         with contextlib.suppress(ConnectionError):  # a rank that has gone is reported when it is reaped
             self._sockets[rank].sendall(f"cmd={reply}\n".encode("latin-1"))

@@ -1,19 +1,64 @@
 """Runs a job."""
 
 import contextlib
+import dataclasses
+import importlib.util
 import os
 
+from paddle_dist.launch.hardware import usable_cores
 from paddle_dist.launch.job import Job, LaunchError
 from paddle_dist.launch.link import LocalLink
-from paddle_dist.launch.placement import Host, local_gpus, place
+from paddle_dist.launch.placement import Host, check_load, local_gpus, place
 from paddle_dist.launch.supervisor import Supervisor
+
+# On a cluster, ranks get their node's environment, and of the launcher's only the settings of a training run.
+_FORWARDED = ("FLAGS_", "PADDLE_DIST_", "NCCL_", "UCX_", "MPIR_CVAR_", "OMP_NUM_THREADS")
+_MOST_LOCAL_NODES_PER_CORE = 8
 
 
 def run(job: Job) -> int:
     """Returns the job's exit status once all its processes are gone. Raises LaunchError if it cannot start."""
     if job.uses_ray:
-        raise LaunchError("--nodes is not available yet.")
+        return _run_through_ray(job)
     with contextlib.closing(LocalLink()) as link:
-        (plan,) = place(job, job.script, [Host.here(os.getcwd(), local_gpus(job))])
+        (plan,) = place(job, job.script, [Host.here(local_gpus(job))], os.getcwd())
         link.send(plan)
         return Supervisor([link], len(plan.environments), job.timeout).run()
+
+
+def _run_through_ray(job: Job) -> int:
+    from paddle_dist.launch import shipping
+    from paddle_dist.launch.local_cluster import local_cluster
+
+    if not importlib.util.find_spec("ray"):
+        raise LaunchError("--nodes needs Ray, which is not installed: pip install 'ray[default]'")
+    try:
+        paths = shipping.select(job.exclude)
+        archive = shipping.pack(paths)
+    except OSError as error:
+        raise LaunchError(f"cannot ship the working folder: {error}. Leave that out with --exclude.") from error
+    script = os.path.join(os.path.realpath(os.path.dirname(job.script)), os.path.basename(job.script))
+    if os.path.relpath(script) in paths:
+        script = os.path.relpath(script)
+
+    address = job.address or os.environ.get("RAY_ADDRESS") or "auto"
+    env = dict(os.environ) if address == "local" else None
+    with contextlib.ExitStack() as stack:
+        if address == "local":
+            nodes, gpus = job.nodes or 1, local_gpus(job)
+            if job.gpus:  # the list picks the cards that the nodes divide
+                gpus, job = [gpus[index] for index in job.gpus], dataclasses.replace(job, gpus=None)
+            nproc = job.nproc or len(gpus) // nodes or 1
+            if nodes > (most := usable_cores() * _MOST_LOCAL_NODES_PER_CORE):
+                raise LaunchError(f"--nodes {nodes} would swamp this machine; --address local allows {most} here.")
+            check_load(nodes * nproc, usable_cores(), "this machine")
+            wait_for_address = stack.enter_context(local_cluster(nodes, nproc, gpus))
+        else:
+            forwarded = {name: value for name, value in os.environ.items() if name.startswith(_FORWARDED)}
+            job = dataclasses.replace(job, env=forwarded | dict(job.env))
+
+        from paddle_dist.launch import cluster  # while a local cluster starts
+
+        stack.enter_context(cluster.connect(wait_for_address() if address == "local" else address))
+        links, nproc = cluster.start_nodes(job, script, archive, env)
+        return Supervisor(links, nproc, job.timeout).run()

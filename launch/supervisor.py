@@ -139,7 +139,8 @@ class Supervisor:
             self._links[node].send(command)
 
     def _on_arrival(self, rank: int, values: dict[str, str]) -> None:
-        if not self._waiting and not self._wired and not self._failures:
+        # Only MPI_Init publishes. In MPI_Finalize, ranks may wait as long as the last one has work to do.
+        if self._deadline == math.inf and (values or not self._wired):
             self._after(self._timeout, self._on_late_ranks)
         self._waiting.add(rank)
         self._published.update(values)

@@ -1,0 +1,55 @@
+"""The Ray actor on each node of a job. It holds the node's resources and relays between it and the supervisor."""
+
+import os
+import queue
+import threading
+
+import psutil
+import ray
+
+from paddle_dist.launch.link import LocalLink
+from paddle_dist.launch.messages import Command, Event, Start
+from paddle_dist.launch.placement import Host
+
+_BATCH = 64  # events, each of 64 KiB at most
+
+
+class Agent:
+    def __init__(self) -> None:
+        self._gpus = [str(gpu) for gpu in ray.get_gpu_ids()]
+        self._events: queue.Queue[Event | None] = queue.Queue(_BATCH)
+
+    def describe(self) -> Host:
+        ip = ray.util.get_node_ip_address()  # type: ignore[no-untyped-call]
+        interfaces = [name for name, known in psutil.net_if_addrs().items() if ip in {each.address for each in known}]
+        if ip.startswith("127.") or ip == "::1":
+            return Host.here(self._gpus)
+        if not interfaces:
+            raise RuntimeError(f"no network interface of this node has its Ray address, {ip}")
+        return Host.here(self._gpus, interfaces[0])
+
+    def start(self, plan: Start, archive: bytes, env: dict[str, str] | None) -> None:
+        """Starts the node's ranks in `env`, or in the node's own environment."""
+        if env is None:  # Ray has set OMP_NUM_THREADS for this actor, not for the ranks
+            env = {name: value for name, value in os.environ.items() if name != "OMP_NUM_THREADS"}
+        if self._gpus:
+            env["CUDA_VISIBLE_DEVICES"] = ",".join(self._gpus)
+        self._node = LocalLink(env)
+        self._node.send(plan)
+        self._node.send(archive)
+        threading.Thread(target=self._collect, daemon=True).start()
+
+    def send(self, command: Command) -> None:
+        self._node.send(command)
+
+    def receive(self) -> list[Event | None]:
+        """Waits for the next events. None is the last."""
+        events = [self._events.get()]
+        while len(events) < _BATCH and not self._events.empty():
+            events.append(self._events.get())
+        return events
+
+    def _collect(self) -> None:
+        for event in self._node.events():
+            self._events.put(event)
+        self._events.put(None)
