@@ -3,6 +3,7 @@
 import os
 import queue
 import threading
+import time
 
 import psutil
 import ray
@@ -16,7 +17,7 @@ _BATCH = 64  # events, each of 64 KiB at most
 
 class Agent:
     def __init__(self) -> None:
-        self._gpus = [str(gpu) for gpu in ray.get_gpu_ids()]
+        self._gpus = sorted(map(str, ray.get_gpu_ids()), key=lambda gpu: (len(gpu), gpu))
         self._events: queue.Queue[Event | None] = queue.Queue(_BATCH)
 
     def describe(self) -> Host:
@@ -38,6 +39,7 @@ class Agent:
         self._node.send(plan)
         self._node.send(archive)
         threading.Thread(target=self._collect, daemon=True).start()
+        threading.Thread(target=self._watch_raylet, args=[os.getppid()], daemon=True).start()
 
     def send(self, command: Command) -> None:
         self._node.send(command)
@@ -48,6 +50,12 @@ class Agent:
         while len(events) < _BATCH and not self._events.empty():
             events.append(self._events.get())
         return events
+
+    def _watch_raylet(self, raylet: int) -> None:
+        """Ray takes 15 s or more to notice that a node's raylet has died, and then ends the job anyway."""
+        while os.getppid() == raylet:
+            time.sleep(0.25)
+        self._node.close()
 
     def _collect(self) -> None:
         for event in self._node.events():

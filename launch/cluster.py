@@ -4,6 +4,7 @@ import atexit
 import contextlib
 import logging
 import socket
+import sys
 import threading
 import urllib.parse
 from collections.abc import Iterator
@@ -70,7 +71,8 @@ def connect(address: str) -> Iterator[None]:
             "elsewhere with ray://HOST:10001."
         ) from error
     try:
-        yield
+        with contextlib.redirect_stdout(sys.stderr):  # Ray prints its warnings, and stdout is the ranks'
+            yield
     finally:
         ray.shutdown()
 

@@ -18,6 +18,10 @@ _MOST_LOCAL_NODES_PER_CORE = 8
 
 def run(job: Job) -> int:
     """Returns the job's exit status once all its processes are gone. Raises LaunchError if it cannot start."""
+    # If a standard stream was closed, one of our sockets would take its number and be sent the ranks' output.
+    while (spare := os.open(os.devnull, os.O_RDWR)) <= 2:
+        pass
+    os.close(spare)
     if job.uses_ray:
         return _run_through_ray(job)
     with contextlib.closing(LocalLink()) as link:

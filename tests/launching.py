@@ -1,0 +1,91 @@
+"""Runs `paddle-dist launch` as a user would, and looks at its processes from outside."""
+
+import contextlib
+import os
+import re
+import subprocess
+import sys
+import textwrap
+import time
+from pathlib import Path
+
+LAUNCH = [sys.executable, "-m", "paddle_dist.cli", "launch"]
+HERE = ["--nproc", "2"]
+THROUGH_RAY = ["--nodes", "2", "--nproc", "1", "--address", "local"]
+PRELUDE = """\
+import json, os, signal, subprocess, sys, time
+rank = int(os.environ["PADDLE_TRAINER_ID"])
+def world():
+    from mpi4py import MPI
+    return MPI.COMM_WORLD
+"""
+
+
+class Launched:
+    def __init__(self, folder, source, options, args=(), env=None, wrapper=(), **streams):
+        if source is not None:
+            (folder / "job.py").write_text(PRELUDE + textwrap.dedent(source))
+        self.process = subprocess.Popen(
+            [*wrapper, *LAUNCH, *options, *["job.py"] * (source is not None), *args],
+            cwd=folder,
+            env={name: value for name, value in (os.environ | (env or {})).items() if value is not None},
+            bufsize=0,
+            **{"stdout": subprocess.PIPE, "stderr": subprocess.PIPE} | streams,
+        )
+
+    def read(self, count):
+        """The next lines of stdout, without their marks."""
+        lines = [self.process.stdout.readline().decode() for _ in range(count)]
+        assert all(lines), self.process.stderr.read().decode()
+        return [line.rstrip("\n").split("] ", 1)[1] for line in lines]
+
+    def finish(self, status=0):
+        stdout, stderr = self.process.communicate(timeout=90)
+        self.ended_at = time.time()
+        self.raw, self.stderr = stdout or b"", (stderr or b"").decode(errors="replace")
+        assert self.process.returncode == status, self.stderr
+        return self
+
+    def lines(self, rank):
+        return re.findall(rf"^\[rank {rank}\] (.*)$", self.raw.decode(), re.MULTILINE)
+
+    @property
+    def verdict(self):
+        """The launcher's last message, and what follows it."""
+        return self.stderr.rpartition("paddle-dist: ")[2]
+
+
+def _stat(pid):
+    with contextlib.suppress(OSError):
+        return Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
+
+
+def parent(pid):
+    return int(_stat(pid)[1])
+
+
+def family(pid):
+    """A process and all its descendants."""
+    parents = {int(other): int(stat[1]) for other in os.listdir("/proc") if other.isdigit() and (stat := _stat(other))}
+    members = [pid]
+    for member in members:
+        members += [child for child, its_parent in parents.items() if its_parent == member]
+    return members
+
+
+def survivors(pids, seconds=5):
+    deadline = time.monotonic() + seconds
+    while (alive := [pid for pid in pids if (_stat(pid) or [b"Z"])[0] != b"Z"]) and time.monotonic() < deadline:
+        time.sleep(0.05)
+    return alive
+
+
+def listening_addresses(pids):
+    """The addresses of the processes' listening TCP sockets, in the kernel's hexadecimal."""
+    sockets = set()
+    for pid in pids:
+        for fd in Path(f"/proc/{pid}/fd").glob("*"):
+            with contextlib.suppress(OSError):
+                sockets.add(os.readlink(fd))
+    rows = [line.split() for table in Path("/proc/net").glob("tcp*") for line in table.read_text().splitlines()[1:]]
+    return [row[1].partition(":")[0] for row in rows if row[3] == "0A" and f"socket:[{row[9]}]" in sockets]
