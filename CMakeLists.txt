@@ -30,3 +30,4 @@ foreach(folder core comm cpu cuda ops graph autograd python)
 endforeach()
 
 install(TARGETS _core DESTINATION paddle_dist)
+include(cmake/build_info.cmake)
