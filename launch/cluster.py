@@ -23,7 +23,8 @@ from paddle_dist.launch.placement import Host, place
 
 # In seconds.
 _KNOCK_TIMEOUT = 3
-_CONNECT_TIMEOUT = 20
+_CONNECT_TIMEOUT = 10
+_CLIENT_TIMEOUT = 30  # for ray://, the head starts a server for us first
 _RESERVE_TIMEOUT = 10
 
 
@@ -60,13 +61,14 @@ def connect(address: str) -> Iterator[None]:
             connected.set_exception(error)
 
     threading.Thread(target=attempt, daemon=True).start()  # Ray itself retries for many minutes
+    patience = _CLIENT_TIMEOUT if address.startswith("ray://") else _CONNECT_TIMEOUT
     try:
-        connected.result(_CONNECT_TIMEOUT)
+        connected.result(patience)
     except Exception as error:
         if address == "auto":
             raise _no_cluster("on this machine", str(error) or "no answer") from error
         raise LaunchError(
-            f"cannot join a Ray cluster at {address}: {str(error) or f'no answer from Ray in {_CONNECT_TIMEOUT} s'}\n"
+            f"cannot join a Ray cluster at {address}: {str(error) or f'no answer from Ray in {patience} s'}\n"
             "Run the launcher on one of the cluster's nodes with the head's port (usually 6379), or from "
             "elsewhere with ray://HOST:10001."
         ) from error
