@@ -148,6 +148,12 @@ Backend& cpu_backend();
 int cpu_threads();
 void set_cpu_threads(int count);
 
+// Where NVIDIA's wheels are looked for. The module sets it to sys.path as it loads.
+inline std::vector<std::string>& package_folders() {
+  static std::vector<std::string> folders;
+  return folders;
+}
+
 // Zero where there is no driver.
 int gpu_count();
 // Fails, naming the cause, if there is no such device or a library is missing.

@@ -1,0 +1,25 @@
+// This folder declares the little that we use of NVIDIA's libraries, so that the backend builds without their headers.
+// Each .def file lists CONSTANT(name, value) and FUNCTION(result, name, parameters...). Enumerations are ints there,
+// and device addresses are pointers. tests/cuda/test_abi.py holds all of it against the real headers.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+namespace pd::cuda {
+
+// Any of the libraries' opaque pointers.
+using Handle = void*;
+
+// cublasLtMatmulAlgo_t
+struct MatmulAlgorithm {
+  uint64_t opaque[8];
+};
+
+// cublasLtMatmulHeuristicResult_t, which starts with its algorithm.
+struct MatmulCandidate {
+  MatmulAlgorithm algorithm;
+  uint64_t unread[4];
+};
+
+}  // namespace pd::cuda

@@ -1,0 +1,58 @@
+#include "cuda/backend.h"
+#include "cuda/layout.h"
+
+namespace pd::cuda {
+namespace {
+
+Heads heads_of(const Array& x) { return {x.data(), x.strides[0], x.strides[1], x.strides[2]}; }
+
+AttentionParams attention_params(const AttentionArgs& args) {
+  const Array &q = args.q, &k = args.k, &v = args.v;
+  AttentionParams p{.q = heads_of(q),
+                    .k = heads_of(k),
+                    .v = heads_of(v),
+                    .out = heads_of(args.out),
+                    .mask = address(args.mask),
+                    .lse = args.lse.data(),
+                    .heads = q.shape[2],
+                    .group = q.shape[2] / k.shape[2],
+                    .queries = q.shape[1],
+                    .keys = k.shape[1],
+                    .depth = q.shape[3],
+                    .value_depth = v.shape[3],
+                    .scale = args.scale,
+                    .causal = args.causal};
+  if (args.mask) std::ranges::copy(args.mask.strides, p.mask_steps);
+  return p;
+}
+
+// Runs a kernel of kernels/attention.cuh over the positions and heads of `x`, for results up to `depth` deep.
+void launch_tiled(Device& device, const char* name, const Array& x, i64 depth, const AttentionParams& p) {
+  const int rows = tile_rows_per_thread(item_size(x.dtype));
+  const int columns = std::min(2 * rows, depth <= 2 * kSide ? 2 : (depth <= 4 * kSide ? 4 : 8));
+  device.launch({"attention.cuh", name, x.dtype, columns},
+                {x.shape[0] * x.shape[2] * ceil_div(x.shape[1], kSide * rows), ceil_div(depth, kSide * columns)}, p);
+}
+
+}  // namespace
+
+void CudaBackend::attention(const AttentionArgs& args) {
+  if (cudnn_.forward(args)) return;
+  launch_tiled(device_, "Attention", args.q, args.v.shape[3], attention_params(args));
+}
+
+void CudaBackend::attention_grad(const AttentionArgs& args, const Array& grad, const Array& q_grad, const Array& k_grad,
+                                 const Array& v_grad) {
+  const Array delta = Array::empty(args.lse.shape, args.lse.dtype, *this);
+  if (cudnn_.backward(args, {grad, q_grad, k_grad, v_grad, delta})) return;
+  AttentionParams p = attention_params(args);
+  p.grad = heads_of(grad);
+  p.q_grad = heads_of(q_grad);
+  p.k_grad = heads_of(k_grad);
+  p.v_grad = heads_of(v_grad);
+  p.delta = delta.data();
+  launch_tiled(device_, "AttentionQueryGrad", args.q, p.depth, p);
+  launch_tiled(device_, "AttentionKeyGrad", args.k, std::max(p.depth, p.value_depth), p);
+}
+
+}  // namespace pd::cuda

@@ -1,0 +1,157 @@
+#include "cuda/cublas.h"
+
+#include <climits>
+
+#include "core/backend.h"
+#include "cuda/layout.h"
+
+namespace pd::cuda {
+namespace {
+
+constexpr u64 kWorkspaceBytes = 32 << 20;
+
+// A product of this many multiply-adds runs long enough for its algorithms to be told apart by timing. They take turns
+// on the program's own calls, so nothing extra runs and nothing waits.
+constexpr double kTimedFrom = 4e9;
+constexpr int kCandidates = 6, kTrialsEach = 2;
+
+int data_type(DType dtype) {
+  constexpr int kTypes[] = {CUDA_R_16F, CUDA_R_16BF, CUDA_R_32F, CUDA_R_64F, CUDA_C_32F, CUDA_C_64F};
+  return kTypes[int(dtype) - int(DType::Float16)];
+}
+
+bool in_double(DType dtype) { return dtype == DType::Float64 || dtype == DType::Complex128; }
+
+// 0 or 1, as the alpha or beta of a product in `dtype`. A real number is the first half of a complex one.
+const void* factor(DType dtype, int value) {
+  alignas(16) static constexpr float kSingles[2][2] = {{0, 0}, {1, 0}};
+  alignas(16) static constexpr double kDoubles[2][2] = {{0, 0}, {1, 0}};
+  return in_double(dtype) ? static_cast<const void*>(kDoubles[value]) : kSingles[value];
+}
+
+// Whether the rows of [batch, rows, columns] lie one after another, as opposed to the columns.
+bool by_rows(const Array& x) { return x.strides[2] == 1 && x.strides[1] >= x.shape[2]; }
+i64 leading_step(const Array& x) { return x.strides[by_rows(x) ? 1 : 2]; }
+i64 batch_step(const Array& x) { return x.shape[0] > 1 ? x.strides[0] : 0; }
+
+u32 matrix_alignment(const Array& x) {
+  return alignment(16, x.data(), leading_step(x) * item_size(x.dtype), batch_step(x) * item_size(x.dtype));
+}
+
+}  // namespace
+
+// cuBLASLt's matrices go by columns, so it is asked for the transpose: b' times a'.
+CublasProducts::Plan CublasProducts::make_plan(const Array& a, const Array& b, const Array& bias, const Array& out) {
+  const Cublas& lt = library<Cublas>();
+  const auto check = [&](int status) { lt.check(status, "plan a matrix product"); };
+  const auto set = [&](auto setter, const Owned& object, int attribute, auto value) {
+    check(setter(object.get(), attribute, &value, sizeof value));
+  };
+
+  const DType scalar = compute_dtype(a.dtype);
+  Handle made;
+  check(lt.cublasLtMatmulDescCreate(&made, in_double(scalar) ? CUBLAS_COMPUTE_64F : CUBLAS_COMPUTE_32F,
+                                    data_type(scalar)));
+  Plan plan{{made, lt.cublasLtMatmulDescDestroy}};
+  const auto set_product = lt.cublasLtMatmulDescSetAttribute;
+  set(set_product, plan.product, CUBLASLT_MATMUL_DESC_TRANSA, by_rows(b) ? CUBLAS_OP_N : CUBLAS_OP_T);
+  set(set_product, plan.product, CUBLASLT_MATMUL_DESC_TRANSB, by_rows(a) ? CUBLAS_OP_N : CUBLAS_OP_T);
+  if (bias) {
+    set(set_product, plan.product, CUBLASLT_MATMUL_DESC_EPILOGUE, CUBLASLT_EPILOGUE_BIAS);
+    set(set_product, plan.product, CUBLASLT_MATMUL_DESC_BIAS_POINTER, bias.data());
+  }
+
+  for (const Array* x : {&b, &a, &out}) {
+    const int fast = by_rows(*x) ? 2 : 1;
+    check(lt.cublasLtMatrixLayoutCreate(&made, data_type(x->dtype), x->shape[fast], x->shape[3 - fast],
+                                        leading_step(*x)));
+    const Owned& layout = plan.layouts.emplace_back(made, lt.cublasLtMatrixLayoutDestroy);
+    set(lt.cublasLtMatrixLayoutSetAttribute, layout, CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT, int(out.shape[0]));
+    set(lt.cublasLtMatrixLayoutSetAttribute, layout, CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET, batch_step(*x));
+  }
+
+  check(lt.cublasLtMatmulPreferenceCreate(&made));
+  const Owned preference(made, lt.cublasLtMatmulPreferenceDestroy);
+  const auto prefer = [&](int attribute, auto value) {
+    set(lt.cublasLtMatmulPreferenceSetAttribute, preference, attribute, value);
+  };
+  prefer(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, kWorkspaceBytes);
+  // The other schemes would round a split sum to 16 bits on its way.
+  prefer(CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK,
+         is_half(out.dtype) ? CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE : CUBLASLT_REDUCTION_SCHEME_MASK);
+  prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, matrix_alignment(b));
+  prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES, matrix_alignment(a));
+  prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, matrix_alignment(out));
+  prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, matrix_alignment(out));
+
+  const bool timed = !deterministic() && double(out.numel()) * a.shape[2] >= kTimedFrom;
+  MatmulCandidate candidates[kCandidates];
+  int count = 0;
+  const int status = lt.cublasLtMatmulAlgoGetHeuristic(
+      handle_, plan.product.get(), plan.layouts[0].get(), plan.layouts[1].get(), plan.layouts[2].get(),
+      plan.layouts[2].get(), made, timed ? kCandidates : 1, candidates, &count);
+  if (status == CUBLAS_STATUS_NOT_SUPPORTED) return plan;
+  check(status);
+  for (int i = 0; i < count; ++i) plan.algorithms.push_back(candidates[i].algorithm);
+  return plan;
+}
+
+void CublasProducts::keep_fastest(Plan& plan) const {
+  const Driver& driver = device_.driver;
+  if (driver.cuEventQuery(plan.trials.back().end.get()) == CUDA_ERROR_NOT_READY) return;
+  std::vector<std::pair<float, size_t>> times;
+  for (const Trial& trial : plan.trials) {
+    float milliseconds;
+    driver.check(driver.cuEventElapsedTime_v2(&milliseconds, trial.start.get(), trial.end.get()), "time a product");
+    times.emplace_back(milliseconds, trial.algorithm);
+  }
+  plan.algorithms = {plan.algorithms[std::ranges::min(times).second]};
+  plan.trials.clear();
+}
+
+bool CublasProducts::multiply(const Array& a, const Array& b, const Array& bias, bool accumulate, const Array& out) {
+  if (!is_inexact(a.dtype)) return false;
+  if (std::max({out.shape[0], out.shape[1], out.shape[2], a.shape[2], leading_step(a), leading_step(b)}) > INT_MAX) {
+    return false;
+  }
+  if (bias && (bias.dtype != out.dtype || is_complex(bias.dtype) || alignment(16, bias.data()) < 16)) return false;
+
+  const Cublas& lt = library<Cublas>();
+  device_.activate();
+  const std::lock_guard lock(mutex_);
+  if (!handle_) lt.check(lt.cublasLtCreate(&handle_), "start");
+  if (!workspace_) workspace_ = out.backend().allocate(kWorkspaceBytes);
+  Plan& plan =
+      plans_.get({out.shape[0], out.shape[1], out.shape[2], a.shape[2], a.strides[1], a.strides[2], b.strides[1],
+                  b.strides[2], batch_step(a), batch_step(b), matrix_alignment(a), matrix_alignment(b),
+                  matrix_alignment(out), int(a.dtype), int(out.dtype), bool(bias) + 2 * deterministic()},
+                 [&] { return make_plan(a, b, bias, out); });
+  if (plan.algorithms.empty()) return false;
+  if (bias) {
+    const void* data = bias.data();
+    lt.check(
+        lt.cublasLtMatmulDescSetAttribute(plan.product.get(), CUBLASLT_MATMUL_DESC_BIAS_POINTER, &data, sizeof data),
+        "take a bias");
+  }
+
+  const auto run = [&](size_t algorithm) {
+    lt.check(lt.cublasLtMatmul(handle_, plan.product.get(), factor(a.dtype, 1), b.data(), plan.layouts[0].get(),
+                               a.data(), plan.layouts[1].get(), factor(a.dtype, accumulate), out.data(),
+                               plan.layouts[2].get(), out.data(), plan.layouts[2].get(), &plan.algorithms[algorithm],
+                               workspace_, kWorkspaceBytes, device_.stream()),
+             "multiply matrices");
+  };
+  const size_t choices = plan.algorithms.size();
+  if (choices > 1 && plan.trials.size() < choices * kTrialsEach) {
+    const size_t algorithm = plan.trials.size() % choices;
+    Owned start = device_.record(CU_EVENT_DEFAULT);
+    run(algorithm);
+    plan.trials.push_back({algorithm, std::move(start), device_.record(CU_EVENT_DEFAULT)});
+  } else {
+    if (choices > 1) keep_fastest(plan);
+    run(0);
+  }
+  return true;
+}
+
+}  // namespace pd::cuda

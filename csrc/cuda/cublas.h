@@ -1,0 +1,43 @@
+// Matrix products through cuBLASLt.
+#pragma once
+
+#include <mutex>
+
+#include "core/array.h"
+#include "cuda/device.h"
+#include "cuda/plan_cache.h"
+
+namespace pd::cuda {
+
+class CublasProducts {
+ public:
+  explicit CublasProducts(const Device& device) : device_(device) {}
+
+  // As Backend::matmul; with `accumulate`, the product is added to what `out` holds. Returns false, having queued
+  // nothing, if cuBLASLt has no kernel for it.
+  bool multiply(const Array& a, const Array& b, const Array& bias, bool accumulate, const Array& out);
+
+ private:
+  struct Trial {
+    size_t algorithm;
+    Owned start, end;
+  };
+  struct Plan {
+    Owned product;
+    std::vector<Owned> layouts;
+    std::vector<MatmulAlgorithm> algorithms;  // Several while they are being timed, and then the fastest.
+    std::vector<Trial> trials;
+  };
+
+  Plan make_plan(const Array& a, const Array& b, const Array& bias, const Array& out);
+  void keep_fastest(Plan& plan) const;
+
+  const Device& device_;
+  // Held over a whole product, whose kernels share the workspace.
+  std::mutex mutex_;
+  Handle handle_ = nullptr;
+  void* workspace_ = nullptr;
+  PlanCache<16, Plan> plans_;
+};
+
+}  // namespace pd::cuda

@@ -1,0 +1,71 @@
+// One GPU: its context, its stream, and the work queued there.
+#pragma once
+
+#include <deque>
+#include <mutex>
+#include <unordered_map>
+
+#include "cuda/compiler.h"
+#include "cuda/kernels/params.h"
+#include "cuda/libraries.h"
+
+namespace pd::cuda {
+
+// Starts the driver, and fails with the reason if it does not start.
+int device_count();
+// Whether this process was forked from one that had started the driver.
+bool forked();
+
+struct Grid {
+  i64 x, y = 1;
+};
+
+// Any thread may call any method, and none of them waits for the GPU while it holds a lock that a launch needs.
+class Device {
+ public:
+  explicit Device(int index);
+
+  const Driver& driver = library<Driver>();
+  const int index;
+  int multiprocessors() const { return multiprocessors_; }
+  Handle stream() const { return stream_; }
+
+  // Makes the context current on this thread, which any call of NVIDIA's libraries needs.
+  void activate() const;
+
+  template <class Params>
+  void launch(const Kernel& kernel, Grid grid, const Params& params) {
+    launch(kernel, grid, &params, sizeof params);
+  }
+
+  // An event that completes with the work queued so far.
+  Owned record(int flags = CU_EVENT_DISABLE_TIMING) const;
+  void wait() const;
+  // Waits, and then raises the first fault that a kernel has found since the last call.
+  void synchronize();
+  void upload(const void* host, void* to, size_t bytes);
+  void download(const void* from, void* host, size_t bytes);
+
+ private:
+  void launch(const Kernel& kernel, Grid grid, const void* params, size_t params_size);
+  Handle function(const Kernel& kernel, size_t params_size);
+
+  Handle context_, stream_;
+  int arch_, multiprocessors_;
+  FaultSink faults_;
+
+  std::mutex mutex_;
+  std::unordered_map<Kernel, Handle, Kernel::Hash> functions_;
+
+  // Pinned memory that uploads pass through, oldest first. The last is being filled.
+  struct Staging {
+    char* data;
+    Owned emptied;
+  };
+  std::mutex staging_mutex_;
+  std::deque<Staging> staging_;
+  size_t staged_ = 0;
+  void next_staging();
+};
+
+}  // namespace pd::cuda

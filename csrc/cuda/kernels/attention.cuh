@@ -1,0 +1,187 @@
+// Attention by tiles of scores, which never leave the block, and without atomics.
+//
+// Block x has one tile of positions of one head, and block y has kSide * C columns of the result's depth. A head deeper
+// than that has its scores worked out once for each y.
+#include "cuda/kernels/tiles.cuh"
+
+namespace pd::cuda {
+
+template <class Stored, int C>
+struct AttentionBlock {
+  using Params = AttentionParams;
+  using T = Wide<Stored>;
+  static constexpr int R = tile_rows_per_thread(sizeof(T)), kSize = kSide * R;
+  using Scores = Tile<T, R, R>;
+  using Result = Tile<T, R, C>;
+
+  const Params& p;
+  i64 batch, head, first, column;  // `head` is the query's.
+
+  // The block takes `positions` of one of `heads`. With `reversed`, the last tiles start first: under a causal mask
+  // they have the most to do.
+  PD_FN AttentionBlock(const Params& p, i64 positions, u32 heads, bool reversed) : p(p) {
+    const u32 tiles = ceil_div(positions, kSize), planes = gridDim.x / tiles, tile = blockIdx.x / planes;
+    batch = blockIdx.x % planes / heads;
+    head = blockIdx.x % heads * (u32(p.heads) / heads);
+    first = i64(reversed ? tiles - 1 - tile : tile) * kSize;
+    column = blockIdx.y * (kSide * C);
+  }
+
+  PD_FN View<Stored> view(const Heads& x, i64 of_head, i64 positions, i64 depth) const {
+    Stored* data = static_cast<Stored*>(x.data) + batch * x.batch_step + of_head * x.head_step;
+    return {data, positions, depth, x.position_step, 1};
+  }
+  PD_FN View<Stored> by_query(const Heads& x, i64 depth) const { return view(x, head, p.queries, depth); }
+  PD_FN View<Stored> by_key(const Heads& x, i64 depth) const {
+    return view(x, u32(head) / u32(p.group), p.keys, depth);
+  }
+  PD_FN T& per_query(void* data, i64 query) const {
+    return static_cast<T*>(data)[(batch * p.heads + head) * p.queries + query];
+  }
+  PD_FN i64 keys_seen() const { return p.causal ? math::minimum<i64>(p.keys, first + kSize) : p.keys; }
+
+  PD_FN static Scores dots(const View<Stored>& down, i64 row, const View<Stored>& across, i64 column) {
+    Scores tile;
+    tile.add_product(down.from(row, 0), across.from(column, 0).transposed());
+    return tile;
+  }
+
+  PD_FN T score(T dot, i64 query, i64 key) const {
+    if (query >= p.queries || key >= p.keys || (p.causal && key > query)) return -infinity<T>();
+    if (!p.mask) return dot * T(p.scale);
+    const i64* steps = p.mask_steps;
+    const i64 at = batch * steps[0] + head * steps[1] + query * steps[2] + key * steps[3];
+    return dot * T(p.scale) + convert<T>(static_cast<const Stored*>(p.mask)[at]);
+  }
+
+  PD_FN T weight(T dot, i64 query, i64 key, T lse) const {
+    const T x = score(dot, query, key);
+    return x == -infinity<T>() ? 0 : exp_for<Stored>(x - lse);
+  }
+};
+
+template <class Stored, int C>
+struct Attention {
+  using Params = AttentionParams;
+  using B = AttentionBlock<Stored, C>;
+  using T = Wide<Stored>;
+  static constexpr int R = B::R;
+
+  static PD_FN void run(const Params& p) {
+    const B block(p, p.queries, p.heads, true);
+    typename B::Result out;
+    T top[R], sum[R] = {};
+#pragma unroll
+    for (int r = 0; r < R; ++r) top[r] = -infinity<T>();
+
+#pragma unroll 1
+    for (i64 key = 0; key < block.keys_seen(); key += B::kSize) {
+      auto scores = B::dots(block.by_query(p.q, p.depth), block.first, block.by_key(p.k, p.depth), key);
+      scores.each([&](T& x, int r, int c) { x = block.score(x, block.first + scores.row(r), key + scores.column(c)); });
+#pragma unroll
+      for (int r = 0; r < R; ++r) {
+        const T before = top[r];
+#pragma unroll
+        for (int c = 0; c < R; ++c) top[r] = larger(top[r], scores.at[r][c]);
+        top[r] = max_across<kSide>(top[r]);
+        const T shift = shift_for(top[r]), fade = exp_for<Stored>(before - shift);
+        sum[r] *= fade;
+#pragma unroll
+        for (int c = 0; c < R; ++c) sum[r] += scores.at[r][c] = exp_for<Stored>(scores.at[r][c] - shift);
+#pragma unroll
+        for (int c = 0; c < C; ++c) out.at[r][c] *= fade;
+      }
+      out.add_product(scores, block.by_key(p.v, p.value_depth).from(key, block.column));
+    }
+
+#pragma unroll
+    for (int r = 0; r < R; ++r) {
+      const T total = sum_across<kSide>(sum[r]);
+      sum[r] = total == 0 ? 0 : 1 / total;
+      const i64 query = block.first + out.row(r);
+      if (query < p.queries && block.column + out.column(0) == 0)
+        block.per_query(p.lse, query) = top[r] + math::log(total);
+    }
+    out.each([&](T& x, int r, int) { x *= sum[r]; });
+    out.write(block.by_query(p.out, p.value_depth).from(block.first, block.column));
+  }
+};
+
+// Also writes delta, for AttentionKeyGrad.
+template <class Stored, int C>
+struct AttentionQueryGrad {
+  using Params = AttentionParams;
+  using B = AttentionBlock<Stored, C>;
+  using T = Wide<Stored>;
+  static constexpr int R = B::R;
+
+  static PD_FN void run(const Params& p) {
+    const B block(p, p.queries, p.heads, true);
+    const auto grad = block.by_query(p.grad, p.value_depth), out = block.by_query(p.out, p.value_depth);
+    typename B::Result q_grad;
+    T lse[R], delta[R] = {};
+#pragma unroll
+    for (int r = 0; r < R; ++r) {
+      const i64 query = block.first + q_grad.row(r);
+#pragma unroll 1
+      for (i64 d = threadIdx.x % kSide; grad.holds(query, d); d += kSide) {
+        delta[r] += convert<T>(grad(query, d)) * convert<T>(out(query, d));
+      }
+      delta[r] = sum_across<kSide>(delta[r]);
+      lse[r] = query < p.queries ? block.per_query(p.lse, query) : 0;
+      if (query < p.queries && block.column + q_grad.column(0) == 0) block.per_query(p.delta, query) = delta[r];
+    }
+
+#pragma unroll 1
+    for (i64 key = 0; key < block.keys_seen(); key += B::kSize) {
+      auto scores = B::dots(block.by_query(p.q, p.depth), block.first, block.by_key(p.k, p.depth), key);
+      const auto pulls = B::dots(grad, block.first, block.by_key(p.v, p.value_depth), key);
+      scores.each([&](T& x, int r, int c) {
+        x = block.weight(x, block.first + scores.row(r), key + scores.column(c), lse[r]) * (pulls.at[r][c] - delta[r]);
+      });
+      q_grad.add_product(scores, block.by_key(p.k, p.depth).from(key, block.column));
+    }
+    q_grad.each([&](T& x, int, int) { x *= T(p.scale); });
+    q_grad.write(block.by_query(p.q_grad, p.depth).from(block.first, block.column));
+  }
+};
+
+// The gradients of keys and values. Its tiles of scores have the keys down and the queries across.
+template <class Stored, int C>
+struct AttentionKeyGrad {
+  using Params = AttentionParams;
+  using B = AttentionBlock<Stored, C>;
+  using T = Wide<Stored>;
+
+  static PD_FN void run(const Params& p) {
+    B block(p, p.keys, u32(p.heads) / u32(p.group), false);
+    const auto k = block.by_key(p.k, p.depth), v = block.by_key(p.v, p.value_depth);
+    const i64 first_head = block.head;
+    typename B::Result k_grad, v_grad;
+
+#pragma unroll 1
+    for (i64 member = 0; member < p.group; ++member) {
+      block.head = first_head + member;
+      const auto q = block.by_query(p.q, p.depth), grad = block.by_query(p.grad, p.value_depth);
+#pragma unroll 1
+      for (i64 first = p.causal ? block.first : 0; first < p.queries; first += B::kSize) {
+        const auto of_query = [&](void* data, int c) {
+          return block.per_query(data, math::minimum(first + B::Scores::column(c), p.queries - 1));
+        };
+        auto scores = B::dots(k, block.first, q, first);
+        scores.each([&](T& x, int r, int c) {
+          x = block.weight(x, first + scores.column(c), block.first + scores.row(r), of_query(p.lse, c));
+        });
+        v_grad.add_product(scores, grad.from(first, block.column));
+        const auto pulls = B::dots(v, block.first, grad, first);
+        scores.each([&](T& x, int r, int c) { x *= pulls.at[r][c] - of_query(p.delta, c); });
+        k_grad.add_product(scores, q.from(first, block.column));
+      }
+    }
+    k_grad.each([&](T& x, int, int) { x *= T(p.scale); });
+    k_grad.write(block.by_key(p.k_grad, p.depth).from(block.first, block.column));
+    v_grad.write(block.by_key(p.v_grad, p.value_depth).from(block.first, block.column));
+  }
+};
+
+}  // namespace pd::cuda

@@ -1,0 +1,73 @@
+// Softmax cross-entropy, in one pass over the logits each way. G threads share a row.
+namespace pd::cuda {
+
+// Calls use(pack, column) over this thread's share of a row. A vocabulary is often of odd size, so the row's unaligned
+// ends come one element at a time, and the rest V at a time.
+template <int V, int G, class Stored, class Use>
+PD_FN void walk(const Stored* row, i64 n, Use use) {
+  const int lane = threadIdx.x % G;
+  const i64 head = math::minimum<i64>(n, -(reinterpret_cast<u64>(row) / sizeof(Stored)) % V);
+  const i64 body = (n - head) / V * V;
+  stream(head + lane * V, head + body, G * V, [&](i64 column) { return load<V>(row + column); }, use);
+#pragma unroll 1
+  for (i64 i = lane; i < n - body; i += G) {
+    const i64 column = i < head ? i : i + body;
+    use(load<1>(row + column), column);
+  }
+}
+
+template <class Stored, class Label, int V, int G>
+struct CrossEntropy {
+  using Params = CrossEntropyParams;
+  using T = Wide<Stored>;
+
+  static PD_FN void run(const Params& p) {
+    const i64 row = thread_index() / G, n = row < p.rows ? p.classes : 0;
+    const Stored* logits = static_cast<const Stored*>(p.logits) + row * n;
+    T top = -infinity<T>(), sum = 0;
+    walk<V, G>(logits, n, [&](const auto& pack, i64) {
+      const auto x = cast<T>(pack);
+      const T before = top;
+#pragma unroll
+      for (int v = 0; v < x.kSize; ++v) top = larger(top, x[v]);
+      const T shift = shift_for(top);
+      sum *= exp_for<Stored>(before - shift);
+#pragma unroll
+      for (int v = 0; v < x.kSize; ++v) sum += exp_for<Stored>(x[v] - shift);
+    });
+    const T shift = shift_for(max_across<G>(top));
+    const T log_sum = math::log(sum_across<G>(sum * math::exp(top - shift)));
+    if (n == 0 || threadIdx.x % G > 0) return;
+
+    const i64 label = static_cast<const Label*>(p.labels)[row];
+    const bool counted = label != p.ignore, known = label >= 0 && label < n;
+    if (counted && !known) report_fault(Fault::LabelOutOfRange, label, n);
+    static_cast<T*>(p.loss)[row] = counted && known ? shift - convert<T>(logits[label]) + log_sum : 0;
+    static_cast<T*>(p.lse)[row] = shift + log_sum;
+  }
+};
+
+// With V > 1, the logits and the result are aligned alike.
+template <class Stored, class Label, int V, int G>
+struct CrossEntropyGrad {
+  using Params = CrossEntropyParams;
+  using T = Wide<Stored>;
+
+  static PD_FN void run(const Params& p) {
+    const i64 row = thread_index() / G;
+    if (row >= p.rows) return;
+    const i64 label = static_cast<const Label*>(p.labels)[row];
+    const T lse = static_cast<const T*>(p.lse)[row], grad = static_cast<const T*>(p.grad)[row * p.grad_step];
+    Stored* out = static_cast<Stored*>(p.out) + row * p.classes;
+    walk<V, G>(static_cast<const Stored*>(p.logits) + row * p.classes, p.classes, [&](const auto& pack, i64 column) {
+      auto x = cast<T>(pack);
+      const int hit = u64(label - column) < V ? int(label - column) : -1;
+#pragma unroll
+      for (int v = 0; v < x.kSize; ++v) x[v] = (exp_for<Stored>(x[v] - lse) - T(v == hit)) * grad;
+      if (label == p.ignore) x = {};
+      store(out + column, x);
+    });
+  }
+};
+
+}  // namespace pd::cuda

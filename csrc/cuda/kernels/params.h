@@ -1,0 +1,171 @@
+// What the host passes to each kernel. Both compilers read this file.
+#pragma once
+
+#include "math/update.h"
+
+namespace pd::cuda {
+
+// Every kernel runs in blocks of this many threads.
+inline constexpr int kThreads = 256;
+inline constexpr int kMaxAxes = 12;
+
+PD_FN constexpr i64 ceil_div(i64 a, i64 b) { return (a + b - 1) / b; }
+
+struct FaultRecord {
+  Fault fault;
+  i64 value, limit;
+};
+
+struct FaultSink {
+  int* claimed;         // In device memory, so that a billion faulty elements do not each cross the bus.
+  FaultRecord* record;  // In pinned host memory. The first to claim it writes it.
+};
+
+// How an elementwise kernel reads an input: from its parameters, one element for each pack, or a whole pack.
+enum Access { ByValue, ByElement, ByPack };
+
+inline constexpr int kMaxInputs = 5;
+// Packs that one thread of a vectorised elementwise kernel has in flight.
+inline constexpr int kMapUnroll = 2;
+
+template <int kAxes>
+struct MapParams {
+  union Operand {
+    const void* data;
+    char value[16];
+  } inputs[kMaxInputs];
+  void* out;
+  i64 packs;
+  int axes;  // Innermost first. The first counts packs.
+  struct Axis {
+    i64 size, out, inputs[kMaxInputs];  // Steps are in elements.
+  } axis[kAxes];
+};
+
+inline constexpr int kGenerateRun = 4;
+
+struct GenerateParams {
+  void* out;
+  i64 count, first;
+  u64 seed, stream;
+  double scale, shift;
+  int axes;  // Innermost first.
+  i64 sizes[kMaxAxes], steps[kMaxAxes];
+};
+
+// A block is `width` threads along inner, by `height` along n, by as many as are left along outer. Block y reduces
+// `chunk` of the n elements; with `partials`, it leaves its state there, as [outer, blocks in y, inner].
+struct ReduceParams {
+  const void* x;
+  void *partials, *out;
+  i64 outer, n, inner, chunk;
+  i64 out_step;  // Elements of `out` from one outer index to the next.
+  double scale;
+  int width, height;
+};
+
+// A slot is an index that has been checked and wrapped; the position is its place in the list of indices.
+struct alignas(16) SortKey {
+  i64 slot, position;
+};
+inline constexpr int kSortChunk = 2048;
+
+// The indexed array is [outer, size, inner] and the other [outer, count, inner].
+struct IndexParams {
+  const void *x, *index;
+  void* out;
+  SortKey* keys;
+  i64 outer, size, count, inner;
+  bool wrap;
+};
+
+// The steps of a bitonic network from (first_run, first_gap) on. A gap that crosses chunks is a launch of its own;
+// otherwise the launch goes on to the end of `last_run`.
+struct SortParams {
+  IndexParams source;
+  i64 padded, first_run, first_gap, last_run;
+};
+
+struct SoftmaxParams {
+  const void *x, *grad;
+  void* out;
+  i64 rows, n;
+};
+
+struct NormParams {
+  const void *x, *weight, *bias, *grad;
+  void *mean, *rstd, *out;
+  void* partials;  // [2, partial rows, n]: sums towards the gradients of the weight and the bias.
+  i64 rows, n;
+  double epsilon;
+};
+
+struct CrossEntropyParams {
+  const void *logits, *labels, *grad;
+  void *loss, *lse, *out;
+  i64 rows, classes, ignore, grad_step;
+};
+
+// Elements that one block handles in a kernel over many tensors.
+inline constexpr int kSlotChunk = 4096;
+
+// Tensors that share one launch. Each has the blocks from its `first_block` up to the next one's.
+template <int kArrays, int kCapacity>
+struct SlotTable {
+  static constexpr int capacity = kCapacity;
+  struct Slot {
+    void* arrays[kArrays];
+    i64 count;
+    u32 first_block;
+    bool aligned;  // All of its arrays, to 16 bytes.
+  } slots[kCapacity];
+  int size;
+};
+
+enum UpdateArray { kWeight, kGrad, kMirror, kFirstState };
+
+struct UpdateParams {
+  SlotTable<kFirstState + math::kMaxStates, 60> table;
+  math::Hyper<double> hyper;
+  const void* grad_scale;
+  bool wide_scale;
+};
+
+struct SumSquaresParams {
+  SlotTable<1, 160> table;
+  void* partials;
+};
+
+struct Matrix {
+  void* data;
+  i64 batch_step, row_step, column_step;
+};
+
+struct MatmulParams {
+  Matrix a, b;
+  const void* bias;
+  void* out;
+  i64 m, n, k;
+};
+
+// [batch, position, head, depth].
+struct Heads {
+  void* data;
+  i64 batch_step, position_step, head_step;
+};
+
+struct AttentionParams {
+  Heads q, k, v, out, grad, q_grad, k_grad, v_grad;
+  const void* mask;
+  i64 mask_steps[4];
+  void *lse, *delta;  // [batch, head, query]. Delta is the dot product of out and grad.
+  i64 heads, group, queries, keys, depth, value_depth;
+  double scale;
+  bool causal;
+};
+
+// Tiled kernels lay their threads out as a square of this side. Each holds a few rows and columns of the tile.
+inline constexpr int kSide = 16;
+PD_FN constexpr int tile_rows_per_thread(int item_size) { return item_size > 4 ? 2 : 4; }
+
+}  // namespace pd::cuda

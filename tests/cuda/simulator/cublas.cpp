@@ -1,0 +1,111 @@
+// libcublasLt.so.13: products by three loops, of matrices that go by columns.
+#include <cstring>
+#include <map>
+
+#include "core/dtype.h"
+#include "cuda/libraries.h"
+
+using namespace pd;
+using namespace pd::cuda;
+
+namespace {
+
+// Any of the library's objects: its attributes by number. A layout's own arguments are kept under negative ones.
+using Object = std::map<int, i64>;
+enum { kType = -1, kRows = -2, kColumns = -3, kLeading = -4 };
+constexpr int kInvalidValue = 7;
+
+template <class F>
+void visit_type(Object& layout, F f) {
+  const std::map<int, DType> dtypes = {{CUDA_R_16F, DType::Float16},   {CUDA_R_16BF, DType::BFloat16},
+                                       {CUDA_R_32F, DType::Float32},   {CUDA_R_64F, DType::Float64},
+                                       {CUDA_C_32F, DType::Complex64}, {CUDA_C_64F, DType::Complex128}};
+  visit(dtypes.at(layout[kType]), f);
+}
+
+// One side of a product, as the library reads it.
+struct Side {
+  i64 rows, columns, row_step, column_step, batch_step;
+
+  Side(Object& layout, bool transposed)
+      : rows(layout[kRows]),
+        columns(layout[kColumns]),
+        row_step(1),
+        column_step(layout[kLeading]),
+        batch_step(layout[CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET]) {
+    if (transposed) std::swap(rows, columns), std::swap(row_step, column_step);
+  }
+  i64 at(i64 batch, i64 row, i64 column) const { return batch * batch_step + row * row_step + column * column_step; }
+};
+
+template <class In, class Out>
+void multiply(const Side& left, const In* a, const Side& right, const In* b, const Out* bias, bool accumulate,
+              const Side& result, Out* out, i64 batches) {
+  using T = std::conditional_t<is_complex_type<In>, Complex<double>, double>;
+  for (i64 batch = 0; batch < batches; ++batch) {
+    for (i64 i = 0; i < result.rows; ++i) {
+      for (i64 j = 0; j < result.columns; ++j) {
+        Out& element = out[result.at(batch, i, j)];
+        T sum = (bias ? convert<T>(bias[i]) : T(0)) + (accumulate ? convert<T>(element) : T(0));
+        for (i64 k = 0; k < left.columns; ++k) {
+          sum = sum + convert<T>(a[left.at(batch, i, k)]) * convert<T>(b[right.at(batch, k, j)]);
+        }
+        element = convert<Out>(sum);
+      }
+    }
+  }
+}
+
+int set(Object* object, int attribute, const void* value, size_t bytes) {
+  return memcpy(&((*object)[attribute] = 0), value, bytes), 0;
+}
+
+}  // namespace
+
+extern "C" {
+
+int cublasLtMatmul(Handle, Object* product, const void*, const void* a, Object* a_layout, const void* b,
+                   Object* b_layout, const u64* beta, const void*, Object*, void* out, Object* out_layout, const void*,
+                   void*, size_t, Handle) {
+  const Side left(*a_layout, (*product)[CUBLASLT_MATMUL_DESC_TRANSA]), result(*out_layout, false);
+  const Side right(*b_layout, (*product)[CUBLASLT_MATMUL_DESC_TRANSB]);
+  if (left.rows != result.rows || left.columns != right.rows || right.columns != result.columns) return kInvalidValue;
+  visit_type(*a_layout, [&]<class In>(std::type_identity<In>) {
+    const auto run = [&]<class Out>(Out* typed) {
+      multiply(left, static_cast<const In*>(a), right, static_cast<const In*>(b),
+               reinterpret_cast<const Out*>((*product)[CUBLASLT_MATMUL_DESC_BIAS_POINTER]), *beta != 0, result, typed,
+               (*out_layout)[CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT]);
+    };
+    if constexpr (is_half_type<In>) {
+      if ((*out_layout)[kType] == CUDA_R_32F) return run(static_cast<float*>(out));
+    }
+    if constexpr (is_float_type<In> || is_complex_type<In>) run(static_cast<In*>(out));
+  });
+  return 0;
+}
+
+int cublasLtMatrixLayoutCreate(Object** layout, int type, i64 rows, i64 columns, i64 leading) {
+  *layout = new Object{{kType, type}, {kRows, rows}, {kColumns, columns}, {kLeading, leading}};
+  return leading < rows ? kInvalidValue : 0;
+}
+int cublasLtMatmulAlgoGetHeuristic(Handle, Handle, Handle, Handle, Handle, Handle, Handle, int wanted, void*,
+                                   int* found) {
+  return *found = wanted, 0;
+}
+int cublasLtCreate(Object** handle) { return *handle = new Object, 0; }
+int cublasLtMatmulDescCreate(Object** product, int, int) { return *product = new Object, 0; }
+int cublasLtMatmulPreferenceCreate(Object** preference) { return *preference = new Object, 0; }
+int cublasLtMatmulDescDestroy(Object* product) { return delete product, 0; }
+int cublasLtMatrixLayoutDestroy(Object* layout) { return delete layout, 0; }
+int cublasLtMatmulPreferenceDestroy(Object* preference) { return delete preference, 0; }
+int cublasLtMatmulDescSetAttribute(Object* to, int name, const void* value, size_t bytes) {
+  return set(to, name, value, bytes);
+}
+int cublasLtMatrixLayoutSetAttribute(Object* to, int name, const void* value, size_t bytes) {
+  return set(to, name, value, bytes);
+}
+int cublasLtMatmulPreferenceSetAttribute(Object* to, int name, const void* value, size_t bytes) {
+  return set(to, name, value, bytes);
+}
+const char* cublasLtGetStatusString(int) { return "refused by the simulator"; }
+}

@@ -1,0 +1,219 @@
+// libcuda.so.1 for one small GPU that lives in host memory. Work is done as it is queued. A block's threads are fibers,
+// which give way to each other at barriers and shuffles.
+#include <cuda.h>
+#include <dlfcn.h>
+#include <sys/mman.h>
+#include <ucontext.h>
+#include <unistd.h>
+
+#include <cstdio>
+#include <cstdlib>
+#include <map>
+#include <mutex>
+#include <string>
+
+#define SIMULATED_DRIVER
+#include "builtins.h"
+
+Index threadIdx, blockIdx, gridDim;
+
+namespace {
+
+constexpr unsigned kMaxThreads = 256, kStackBytes = 256 << 10;
+constexpr size_t kMemory = size_t(1) << 30;
+
+std::mutex mutex;
+thread_local CUcontext current;
+const auto kContext = reinterpret_cast<CUcontext>(1);
+std::map<CUdeviceptr, size_t> allocations;
+size_t used;
+
+struct Barrier {
+  unsigned members, arrived, generation;
+
+  void open_if_full() {
+    if (arrived == members) arrived = 0, ++generation;
+  }
+};
+
+// The block that is running.
+struct {
+  void (*kernel)(void*);
+  void* params;
+  unsigned threads, started;
+  Barrier all, warps[kMaxThreads / 32];
+  char mail[2][kMaxThreads][8];
+  ucontext_t scheduler, fibers[kMaxThreads];
+  struct Waiting {
+    Barrier* barrier;
+    unsigned generation;
+  } waiting[kMaxThreads];
+  alignas(64) char stacks[kMaxThreads][kStackBytes];
+} block;
+
+void wait_at(Barrier& barrier) {
+  const unsigned thread = threadIdx.x;
+  block.waiting[thread] = {&barrier, barrier.generation};
+  ++barrier.arrived;
+  barrier.open_if_full();
+  swapcontext(&block.fibers[thread], &block.scheduler);
+}
+
+// One fiber runs thread after thread, until one of them has to wait.
+void run_threads() {
+  for (unsigned thread = block.started; thread == block.started && thread < block.threads; ++thread) {
+    threadIdx.x = block.started++;
+    block.kernel(block.params);
+    for (Barrier* barrier : {&block.all, &block.warps[thread / 32]}) --barrier->members, barrier->open_if_full();
+  }
+}
+
+bool run_block() {
+  block.started = 0;
+  block.all = {block.threads};
+  for (Barrier& warp : block.warps) warp = {32};
+  while (block.started < block.threads) {
+    ucontext_t start;
+    getcontext(&start);
+    start.uc_stack = {.ss_sp = block.stacks[block.started], .ss_size = kStackBytes};
+    start.uc_link = &block.scheduler;
+    makecontext(&start, run_threads, 0);
+    swapcontext(&block.scheduler, &start);
+  }
+  // Each warp runs as far ahead as it can, which is how a missing barrier shows.
+  for (bool moved = true; moved;) {
+    moved = false;
+    for (unsigned warp = 0; warp < block.threads / 32; ++warp) {
+      bool warp_moved = false;
+      for (unsigned thread = 32 * warp; thread < 32 * warp + 32; ++thread) {
+        auto& [barrier, generation] = block.waiting[thread];
+        if (!barrier || barrier->generation == generation) continue;
+        barrier = nullptr;
+        threadIdx.x = thread;
+        swapcontext(&block.scheduler, &block.fibers[thread]);
+        moved = warp_moved = true;
+      }
+      warp -= warp_moved;
+    }
+  }
+  return block.all.members == 0;
+}
+
+CUresult in_context() { return current == kContext ? CUDA_SUCCESS : CUDA_ERROR_INVALID_CONTEXT; }
+
+template <class T, class Value>
+CUresult give(T* out, Value value) {
+  *out = T(value);
+  return CUDA_SUCCESS;
+}
+
+CUresult copy(void* to, const void* from, size_t bytes) {
+  memcpy(to, from, bytes);
+  return in_context();
+}
+
+}  // namespace
+
+void __syncthreads() { wait_at(block.all); }
+
+void swap_with_lane(void* value, size_t bytes, int gap) {
+  const unsigned thread = threadIdx.x;
+  Barrier& warp = block.warps[thread / 32];
+  if (warp.members != 32) {
+    fprintf(stderr, "a warp shuffles after some of its threads have left\n");
+    abort();
+  }
+  auto& mail = block.mail[warp.generation % 2];
+  memcpy(mail[thread], value, bytes);
+  wait_at(warp);
+  memcpy(value, mail[thread ^ gap], bytes);
+}
+
+CUresult cuLaunchKernel(CUfunction function, unsigned blocks_x, unsigned blocks_y, unsigned, unsigned threads, unsigned,
+                        unsigned, unsigned, CUstream, void** params, void**) {
+  if (blocks_x == 0 || blocks_y == 0 || blocks_y > 65535 || threads > kMaxThreads) return CUDA_ERROR_INVALID_VALUE;
+  const std::lock_guard lock(mutex);
+  block.kernel = reinterpret_cast<void (*)(void*)>(function);
+  block.params = params[0];
+  block.threads = threads;
+  gridDim = {blocks_x, blocks_y};
+  for (blockIdx.y = 0; blockIdx.y < blocks_y; ++blockIdx.y) {
+    for (blockIdx.x = 0; blockIdx.x < blocks_x; ++blockIdx.x) {
+      if (!run_block()) return CUDA_ERROR_LAUNCH_TIMEOUT;
+    }
+  }
+  return in_context();
+}
+
+// The simulated NVRTC's image is a size, and then a shared library of that size.
+CUresult cuModuleLoadData(CUmodule* module, const void* image) {
+  size_t size;
+  memcpy(&size, image, sizeof size);
+  char path[] = "/tmp/simulated-module-XXXXXX";
+  const int file = mkstemp(path);
+  const bool written = write(file, static_cast<const char*>(image) + sizeof size, size) == ssize_t(size);
+  *module = written ? static_cast<CUmodule>(dlopen(path, RTLD_NOW)) : nullptr;
+  close(file);
+  unlink(path);
+  return *module ? in_context() : CUDA_ERROR_INVALID_IMAGE;
+}
+CUresult cuModuleGetFunction(CUfunction* function, CUmodule module, const char* name) {
+  return dlsym(module, name) ? give(function, dlsym(module, "simulated_entry")) : CUDA_ERROR_NOT_FOUND;
+}
+CUresult cuModuleGetGlobal(CUdeviceptr* address, size_t*, CUmodule module, const char* name) {
+  return give(address, dlsym(module, name));
+}
+
+// New memory reads as NaN.
+CUresult cuMemAlloc(CUdeviceptr* address, size_t bytes) {
+  const std::lock_guard lock(mutex);
+  if (bytes > kMemory - used) return CUDA_ERROR_OUT_OF_MEMORY;
+  void* data = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  give(address, memset(data, 0xff, std::min<size_t>(bytes, 20 << 20)));
+  used += allocations[*address] = bytes;
+  return in_context();
+}
+CUresult cuMemFree(CUdeviceptr address) {
+  const std::lock_guard lock(mutex);
+  const auto allocation = allocations.extract(address);
+  if (!allocation) return CUDA_ERROR_INVALID_VALUE;
+  munmap(reinterpret_cast<void*>(address), allocation.mapped());
+  used -= allocation.mapped();
+  return in_context();
+}
+CUresult cuMemGetInfo(size_t* free, size_t* total) { return give(free, kMemory - used), give(total, kMemory); }
+CUresult cuMemHostAlloc(void** address, size_t bytes, unsigned) { return give(address, malloc(bytes)), in_context(); }
+CUresult cuMemcpyHtoDAsync(CUdeviceptr to, const void* from, size_t bytes, CUstream) {
+  return copy(reinterpret_cast<void*>(to), from, bytes);
+}
+CUresult cuMemcpyDtoHAsync(void* to, CUdeviceptr from, size_t bytes, CUstream) {
+  return copy(to, reinterpret_cast<void*>(from), bytes);
+}
+CUresult cuMemsetD32Async(CUdeviceptr to, unsigned value, size_t count, CUstream) {
+  while (count--) reinterpret_cast<unsigned*>(to)[count] = value;
+  return in_context();
+}
+
+CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute attribute, CUdevice) {
+  const std::map<CUdevice_attribute, int> known = {{CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, 9},
+                                                   {CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, 0},
+                                                   {CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, 2}};
+  return give(value, known.at(attribute));
+}
+CUresult cuInit(unsigned) { return CUDA_SUCCESS; }
+CUresult cuDriverGetVersion(int* version) { return give(version, 13000); }
+CUresult cuGetErrorString(CUresult, const char** text) { return give(text, "refused by the simulator"); }
+CUresult cuDeviceGetCount(int* count) { return give(count, 1); }
+CUresult cuDeviceGet(CUdevice* device, int index) { return give(device, index); }
+CUresult cuDevicePrimaryCtxRetain(CUcontext* context, CUdevice) { return give(context, kContext); }
+CUresult cuCtxGetCurrent(CUcontext* context) { return give(context, current); }
+CUresult cuCtxSetCurrent(CUcontext context) { return give(&current, context); }
+CUresult cuStreamCreate(CUstream* stream, unsigned) { return give(stream, 16ul), in_context(); }
+CUresult cuStreamSynchronize(CUstream) { return in_context(); }
+CUresult cuStreamWaitEvent(CUstream, CUevent, unsigned) { return in_context(); }
+CUresult cuEventCreate(CUevent* event, unsigned) { return give(event, 16ul), in_context(); }
+CUresult cuEventDestroy(CUevent) { return CUDA_SUCCESS; }
+CUresult cuEventRecord(CUevent, CUstream) { return in_context(); }
+CUresult cuEventQuery(CUevent) { return CUDA_SUCCESS; }
+CUresult cuEventSynchronize(CUevent) { return CUDA_SUCCESS; }
+CUresult cuEventElapsedTime(float* milliseconds, CUevent, CUevent) { return give(milliseconds, 1); }
