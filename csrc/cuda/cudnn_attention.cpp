@@ -23,8 +23,7 @@ enum Slot {
   kOutGrad,
   kQueryGrad,
   kKeyGrad,
-  kValueGrad,
-  kLse,
+  kValueGrad, kMask, kLse,
   kDelta,
   kQuerySum,
   kScale,
@@ -32,6 +31,13 @@ enum Slot {
   kMinusInfinity,
   kSlots
 };
+
+// A mask without the axes along which it repeats.
+Dims mask_shape(const Array& mask) {
+  Dims shape = mask.shape;
+  for (int i = 0; i < 4; ++i) shape[i] = mask.strides[i] ? shape[i] : 1;
+  return shape;
+}
 
 class AttentionGraph : public CudnnGraph {
  public:
@@ -55,6 +61,13 @@ class AttentionGraph : public CudnnGraph {
   }
   Dims per_query() const { return {args_.q.shape[0], args_.q.shape[2], args_.q.shape[1], 1}; }
 
+  Tensor score(const Tensor& q, const Tensor& k, const Tensor& scale) {
+    const Tensor scores = apply(CUDNN_POINTWISE_MUL, {matmul(q, k), scale});
+    if (!args_.mask) return scores;
+    const Dims shape = mask_shape(args_.mask);
+    return apply(CUDNN_POINTWISE_ADD, {scores, operand(kMask, type_, shape, contiguous_strides(shape))});
+  }
+
   Tensor hide_future(const Tensor& scores) {
     if (!args_.causal) return scores;
     const auto index = [&](int axis) {
@@ -68,7 +81,7 @@ class AttentionGraph : public CudnnGraph {
 
   void forward() {
     const Tensor q = heads(kQuery, args_.q), k = heads(kKey, args_.k, true), v = heads(kValue, args_.v);
-    const Tensor scores = hide_future(apply(CUDNN_POINTWISE_MUL, {matmul(q, k), scalar(kScale)}));
+    const Tensor scores = hide_future(score(q, k, scalar(kScale)));
     const Tensor top = reduce(CUDNN_REDUCE_TENSOR_MAX, scores, temporary(per_query()));
     const Tensor powers = apply(CUDNN_POINTWISE_EXP, {apply(CUDNN_POINTWISE_SUB, {scores, top})});
     const Tensor sum = reduce(CUDNN_REDUCE_TENSOR_ADD, powers, temporary(per_query()));
@@ -95,8 +108,7 @@ class AttentionGraph : public CudnnGraph {
     const Tensor dots = reduce(CUDNN_REDUCE_TENSOR_ADD, products, temporary(per_query()));
     const Tensor delta = pointwise(CUDNN_POINTWISE_MUL, {dots, scalar(kOne)}, dense(kDelta, per_query()));
 
-    const Tensor scores = apply(CUDNN_POINTWISE_MUL, {matmul(q, k), scale});
-    const Tensor logs = hide_future(apply(CUDNN_POINTWISE_SUB, {scores, dense(kLse, per_query())}));
+    const Tensor logs = hide_future(apply(CUDNN_POINTWISE_SUB, {score(q, k, scale), dense(kLse, per_query())}));
     const Tensor weights = apply(CUDNN_POINTWISE_EXP, {logs});
     gather_by_key(weights, out_grad, heads(kValueGrad, grads.v));
 
@@ -125,7 +137,7 @@ bool CudnnAttention::run(const AttentionArgs& args, const AttentionGrads* grads)
   const Array &q = args.q, &k = args.k, &v = args.v;
   const double work = double(args.lse.numel()) * k.shape[1] * (q.shape[3] + v.shape[3]);
   // Its backward kernel sums with atomics. It also takes the largest score before scaling.
-  if (!is_half(q.dtype) || args.mask || work < kCudnnFrom || (grads && deterministic()) || !(args.scale > 0))
+  if (!is_half(q.dtype) || work < kCudnnFrom || (grads && deterministic()) || !(args.scale > 0))
     return false;
 
   std::vector<const Array*> operands = {&q, &k, &v, &args.out};
@@ -139,6 +151,13 @@ bool CudnnAttention::run(const AttentionArgs& args, const AttentionGrads* grads)
     std::copy_n(operands[slot]->strides.begin(), 3, &key[9 + 3 * slot]);
   }
   if (alignment(16, args.lse.data()) < 16) return false;
+  if (args.mask) {
+    Array mask = args.mask;
+    mask.shape = mask_shape(mask);
+    if (!mask.contiguous() || mask.numel() > INT_MAX || alignment(16, mask.data(), 2 * mask.shape[3]) < 16) return false;
+    addresses[kMask] = mask.data();
+    std::ranges::copy(mask.shape, key.end() - 4);
+  }
 
   device_.activate();
   const std::lock_guard lock(mutex_);
