@@ -23,7 +23,9 @@ enum Slot {
   kOutGrad,
   kQueryGrad,
   kKeyGrad,
-  kValueGrad, kMask, kLse,
+  kValueGrad,
+  kMask,
+  kLse,
   kDelta,
   kQuerySum,
   kScale,
@@ -137,8 +139,7 @@ bool CudnnAttention::run(const AttentionArgs& args, const AttentionGrads* grads)
   const Array &q = args.q, &k = args.k, &v = args.v;
   const double work = double(args.lse.numel()) * k.shape[1] * (q.shape[3] + v.shape[3]);
   // Its backward kernel sums with atomics. It also takes the largest score before scaling.
-  if (!is_half(q.dtype) || work < kCudnnFrom || (grads && deterministic()) || !(args.scale > 0))
-    return false;
+  if (!is_half(q.dtype) || work < kCudnnFrom || (grads && deterministic()) || !(args.scale > 0)) return false;
 
   std::vector<const Array*> operands = {&q, &k, &v, &args.out};
   if (grads) operands.insert(operands.end(), {&grads->out, &grads->q, &grads->k, &grads->v});
@@ -154,7 +155,8 @@ bool CudnnAttention::run(const AttentionArgs& args, const AttentionGrads* grads)
   if (args.mask) {
     Array mask = args.mask;
     mask.shape = mask_shape(mask);
-    if (!mask.contiguous() || mask.numel() > INT_MAX || alignment(16, mask.data(), 2 * mask.shape[3]) < 16) return false;
+    if (!mask.contiguous() || mask.numel() > INT_MAX || alignment(16, mask.data(), 2 * mask.shape[3]) < 16)
+      return false;
     addresses[kMask] = mask.data();
     std::ranges::copy(mask.shape, key.end() - 4);
   }
