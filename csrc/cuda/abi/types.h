@@ -1,6 +1,6 @@
 // This folder declares the little that we use of NVIDIA's libraries, so that the backend builds without their headers.
 // Each .def file lists CONSTANT(name, value) and FUNCTION(result, name, parameters...). Enumerations are ints there,
-// and device addresses are pointers. tests/cuda/test_abi.py holds all of it against the real headers.
+// and device addresses are pointers. tests/gpu/test_abi.py holds all of it against the real headers.
 #pragma once
 
 #include <cstddef>

@@ -1,6 +1,6 @@
 """Runs a command with a simulated GPU, on which the CUDA backend's own kernels execute on the CPU.
 
-    python tests/cuda/simulate.py pytest tests/cuda/test_kernels.py
+    python tests/gpu_simulator.py pytest tests/gpu/test_kernels.py
 
 It finds wrong indices, misaligned accesses, missing barriers and kernels that NVRTC refuses. It has no cuDNN and no
 NCCL, and it says nothing of speed or of the order of work on streams.
@@ -11,8 +11,10 @@ import subprocess
 import sys
 from pathlib import Path
 
-HERE = Path(__file__).resolve().parent
-ROOT = HERE.parents[1]
+import pytest
+
+ROOT = Path(__file__).resolve().parents[1]
+SIMULATED = "SIMULATOR_ARCHS" in os.environ
 LIBRARIES = {"driver.cpp": "libcuda.so.1", "nvrtc.cpp": "libnvrtc.so.13", "cublas.cpp": "libcublasLt.so.13"}
 
 
@@ -21,10 +23,14 @@ def wheel_file(name):
     return next((path for folder in sys.path if (path := Path(folder, "nvidia", name)).exists()), None)
 
 
+def needs_wheel(name):
+    return pytest.mark.skipif(not wheel_file(name), reason=f"no installed wheel has nvidia/{name}")
+
+
 def environment(folder, archs="sm_80 sm_90"):
     """Builds the simulator in `folder`, and returns the variables that make a process use it."""
     folder.mkdir(parents=True, exist_ok=True)
-    sources, nvrtc = HERE / "simulator", wheel_file("cu13/lib/libnvrtc.so.13")
+    sources, nvrtc = ROOT / "tests/gpu/simulator", wheel_file("cu13/lib/libnvrtc.so.13")
     newest = max(path.stat().st_mtime for path in sources.iterdir())
     flags = ["-std=c++20", "-O1", "-shared", "-fPIC", "-Wl,-Bsymbolic-functions"]
     flags += [f"-I{ROOT / 'csrc'}", f"-I{wheel_file('cu13/include/cuda.h').parent}"]

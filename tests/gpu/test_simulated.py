@@ -1,0 +1,38 @@
+"""Where there is no GPU, the tests beside this one run on a simulated one, and NVRTC compiles each of their kernels."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from gpu_simulator import environment, needs_wheel
+
+from paddle_dist import _core
+
+pytestmark = [
+    pytest.mark.skipif(_core.gpu_count() > 0, reason="the tests run on the GPU itself"),
+    needs_wheel("cu13/lib/libnvrtc.so.13"),
+    needs_wheel("cu13/include/cuda.h"),
+]
+
+
+@pytest.fixture(scope="module")
+def simulator(tmp_path_factory):
+    return environment(tmp_path_factory.mktemp("simulator"))
+
+
+@pytest.mark.timeout(600)
+@pytest.mark.parametrize("name", ["test_kernels.py", "test_runtime.py"])
+def test_the_backend_passes_on_a_simulated_gpu(name, simulator):
+    command = [
+        sys.executable,
+        "-P",
+        "-m",
+        "pytest",
+        "--quiet",
+        "-p",
+        "no:cacheprovider",
+        Path(__file__).with_name(name),
+    ]
+    done = subprocess.run(command, env=simulator, capture_output=True, text=True)
+    assert done.returncode == 0 and " passed" in done.stdout, done.stdout + done.stderr
