@@ -3,11 +3,14 @@ target_sources(_core PRIVATE ${sources})
 
 # simd/ is compiled once for each instruction set, into a namespace of that name.
 file(GLOB simd_sources CONFIGURE_DEPENDS simd/*.cpp)
+# Only loops that spell out their vectors may fuse multiplies and adds at will: see mad() in math/approx.h.
+set_source_files_properties(${simd_sources} PROPERTIES COMPILE_OPTIONS -ffp-contract=off)
+set_source_files_properties(simd/gemm.cpp simd/rows.cpp PROPERTIES COMPILE_OPTIONS -ffp-contract=fast)
 function(add_instruction_set name)
   add_library(cpu_${name} OBJECT ${simd_sources})
   target_compile_definitions(cpu_${name} PRIVATE PD_ISA=${name})
   # The two -fno flags give up errno and floating-point traps, which keep loops scalar. They change no result.
-  target_compile_options(cpu_${name} PRIVATE ${ARGN} -O3 -fno-math-errno -fno-trapping-math -ffp-contract=fast
+  target_compile_options(cpu_${name} PRIVATE ${ARGN} -O3 -fno-math-errno -fno-trapping-math
                          $<$<CXX_COMPILER_ID:GNU>:--param=vect-epilogues-nomask=0>)
   target_sources(_core PRIVATE $<TARGET_OBJECTS:cpu_${name}>)
 endfunction()

@@ -38,7 +38,7 @@ template <class T>
 void multiply(const Block& a, const Block& b, const Block& c, i64 m, i64 n, i64 k, bool add) {
   const FloatLoops<T>& loops = float_loops<T>();
   T* out = reinterpret_cast<T*>(c.data);
-  loops.gemm({m, n, k, reinterpret_cast<const T*>(a.data), kSliver * a.row_stride, a.row_stride, a.column_stride,
+  loops.gemm({m, n, k, reinterpret_cast<const T*>(a.data), a.row_stride, a.column_stride,
               reinterpret_cast<const T*>(b.data), loops.panel, b.row_stride, out, c.row_stride, add ? out : nullptr,
               c.row_stride});
 }

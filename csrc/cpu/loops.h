@@ -14,9 +14,8 @@ using MapLoop = void (*)(const void* const* inputs, void* out, i64 n);
 template <class T>
 struct Gemm {
   i64 m, n, k;
-  // A[i, p] is a[i / kSliver * a_sliver + i % kSliver * a_row + p * a_step].
   const T* a;
-  i64 a_sliver, a_row, a_step;
+  i64 a_row, a_step;
   // B[p, j] is b[j / panel * b_panel + j % panel + p * b_step]. Its rows can be read up to a whole vector.
   const T* b;
   i64 b_panel, b_step;
@@ -25,7 +24,6 @@ struct Gemm {
   const T* start;  // Null for zero. It may be C.
   i64 start_row;
 };
-inline constexpr int kSliver = 6;
 
 // A block of attention scores, as [keys, width] with the queries along the rows. The width is whole vectors.
 template <class T>
@@ -60,8 +58,6 @@ struct FloatLoops {
   void (*gemm)(const Gemm<T>&);
   // Lays [k, n], which has one stride of 1, out as [n / panel, k, panel], padded with zeros.
   void (*pack_panels)(const T* b, i64 k, i64 n, i64 k_stride, i64 n_stride, T* out);
-  // Lays [k, m] out as [m / kSliver, k, kSliver], with `sliver` elements to each, which must leave a vector spare.
-  void (*pack_slivers)(const T* a, i64 k, i64 m, i64 k_stride, i64 sliver, T* out);
   // out[j, i] = x[i, j], moving bits only.
   void (*transpose)(const T* x, i64 rows, i64 columns, i64 x_stride, T* out, i64 out_stride);
 

@@ -2,6 +2,7 @@
 #include <unistd.h>
 
 #include <numeric>
+#include <utility>
 
 #include "cpu/backend.h"
 #include "cpu/blas.h"
@@ -9,6 +10,10 @@
 
 namespace pd::cpu {
 namespace {
+
+// Of a row of A, taken at once. Six such rows stay in the first-level cache.
+constexpr i64 kDepthBytes = 1536;
+constexpr i64 kFewRows = 12;
 
 // C = A B + bias, where the bias is a block whose rows are all the same, or has no data.
 struct Product {
@@ -24,6 +29,8 @@ struct Product {
             columns,
             k};
   }
+  // Only `count` terms of each sum.
+  Product terms(i64 first, i64 count) const { return {a.from(0, first), b.from(first, 0), bias, c, m, n, count}; }
 };
 
 template <class T>
@@ -34,51 +41,84 @@ T* items(const Block& block) {
 // The size of the fewest equal pieces that are no larger than `limit`, a multiple of `unit`.
 i64 even_piece(i64 size, i64 limit, i64 unit) { return round_up(ceil_div(size, ceil_div(size, limit)), unit); }
 
-// Packs a block of B that fits the second-level cache, and runs all of A past it. A is read where it lies, unless it is
-// transposed.
+// Half of the second-level cache.
+i64 cache_budget() {
+  static const i64 bytes = std::clamp<i64>(sysconf(_SC_LEVEL2_CACHE_SIZE) / 2, 128 << 10, 1 << 20);
+  return bytes;
+}
+
+// Hands the loops a product whose B is panels `b_panel` apart. `add` puts it on top of C, in place of the bias.
+template <class T>
+void run_gemm(const Product& p, i64 b_panel, bool add) {
+  const Block& start = add ? p.c : p.bias;
+  float_loops<T>().gemm({p.m, p.n, p.k, items<T>(p.a), p.a.row_stride, p.a.column_stride, items<T>(p.b), b_panel,
+                         p.b.row_stride, items<T>(p.c), p.c.row_stride, items<T>(start), start.row_stride});
+}
+
+// Packs a block of B that fits the second-level cache, and runs all of A past it. A is read where it lies.
 template <class T>
 void multiply_packed(const Product& p) {
   const FloatLoops<T>& loops = float_loops<T>();
-  static const i64 kDepth = 384, kRows = 96, kBytes = 512 << 10;
-  const i64 depth = even_piece(p.k, kDepth, 1);
-  const i64 width =
-      even_piece(p.n, std::max<i64>(kBytes / sizeof(T) / depth / loops.panel, 1) * loops.panel, loops.panel);
-  const bool pack_a = p.a.column_stride != 1 && p.k > 1;
-  const i64 height = pack_a ? even_piece(p.m, kRows, kSliver) : p.m, sliver = depth * kSliver + 16;
+  const i64 depth = even_piece(p.k, kDepthBytes / sizeof(T), 1);
+  const i64 most_panels = std::max<i64>(cache_budget() / sizeof(T) / depth / loops.panel, 1);
+  const i64 width = even_piece(p.n, most_panels * loops.panel, loops.panel);
+  // The exception is a transposed A whose steps would crowd into a few sets of the cache, or each take a page.
+  const i64 a_step = p.a.column_stride * sizeof(T);
+  const bool copy_a = p.n >= 128 && (a_step % 4096 == 0 || a_step > 16384);
+  constexpr i64 kCopiedRows = 960 / sizeof(T);  // An odd number of cache lines.
+  const i64 height = copy_a ? kCopiedRows : p.m;
 
   Workspace workspace;
   T* panels = workspace.take<T>(depth * width);
-  T* slivers = pack_a ? workspace.take<T>(height / kSliver * sliver) : nullptr;
+  const Block copied(copy_a ? workspace.take<T>(depth * height) : nullptr, 1, height);
   for (i64 column = 0; column < p.n; column += width) {
     for (i64 step = 0; step < p.k; step += depth) {
       const i64 n = std::min(width, p.n - column), k = std::min(depth, p.k - step);
-      loops.pack_panels(items<T>(p.b.from(step, column)), k, n, p.b.row_stride, p.n == 1 ? 1 : p.b.column_stride,
-                        panels);
+      loops.pack_panels(items<T>(p.b.from(step, column)), k, n, p.b.row_stride, n == 1 ? 1 : p.b.column_stride, panels);
       for (i64 row = 0; row < p.m; row += height) {
-        const Product part = p.part(row, std::min(height, p.m - row), column, n);
-        const Block& start = step ? part.c : part.bias;
-        const T* a = items<T>(part.a.from(0, step));
-        Gemm<T> gemm{part.m,
-                     n,
-                     k,
-                     a,
-                     kSliver * p.a.row_stride,
-                     p.a.row_stride,
-                     1,
-                     panels,
-                     k * loops.panel,
-                     loops.panel,
-                     items<T>(part.c),
-                     p.c.row_stride,
-                     items<T>(start),
-                     start.row_stride};
-        if (pack_a) {
-          loops.pack_slivers(a, k, part.m, p.a.column_stride, sliver, slivers);
-          gemm.a = slivers, gemm.a_sliver = sliver, gemm.a_row = 1, gemm.a_step = kSliver;
-        }
-        loops.gemm(gemm);
+        Product part = p.part(row, std::min(height, p.m - row), column, n).terms(step, k);
+        if (copy_a) copy_block(std::exchange(part.a, copied), copied, part.m, k);
+        part.b = {panels, loops.panel, 1};
+        run_gemm<T>(part, k * loops.panel, step > 0);
       }
     }
+  }
+}
+
+// With few rows, packing B would cost more than using it. A few of its rows are read at a time, which the processor
+// can prefetch.
+template <class T>
+void multiply_streaming(const Product& p) {
+  const FloatLoops<T>& loops = float_loops<T>();
+  const i64 whole = p.n / loops.lanes * loops.lanes, depth = whole > loops.panel ? 16 : 256;
+  for (i64 step = 0; step < p.k; step += depth) {
+    run_gemm<T>(p.part(0, p.m, 0, whole).terms(step, std::min(depth, p.k - step)), loops.panel, step > 0);
+  }
+  if (whole < p.n) multiply_packed<T>(p.part(0, p.m, whole, p.n - whole));
+}
+
+// For a few rows or columns, where both operands run along the summed axis.
+template <class T>
+void multiply_by_dots(const Product& p) {
+  const auto dot = float_loops<T>().dot;
+  for (i64 j = 0; j < p.n; ++j) {
+    const T bias = p.bias.data ? items<T>(p.bias)[j] : 0;
+    for (i64 i = 0; i < p.m; ++i) {
+      *items<T>(p.c.from(i, j)) = dot(items<T>(p.a.from(i, 0)), items<T>(p.b.from(0, j)), p.k) + bias;
+    }
+  }
+}
+
+template <class T>
+void multiply_floats(const Product& p) {
+  if ((p.m <= 2 || p.n == 1) && p.k >= 32 && p.a.column_stride == 1 && p.b.row_stride == 1) {
+    multiply_by_dots<T>(p);
+  } else if (p.n == 1 && p.a.row_stride == 1 && p.c.row_stride == 1 && !p.bias.data) {
+    multiply_streaming<T>({p.b.transposed(), p.a.transposed(), p.bias, p.c.transposed(), 1, p.m, p.k});
+  } else if (p.m <= kFewRows && p.b.column_stride == 1) {
+    multiply_streaming<T>(p);
+  } else {
+    multiply_packed<T>(p);
   }
 }
 
@@ -106,9 +146,10 @@ Method method_for(const Product& p) {
   if (dtype == DType::Int32) return multiply_integers<i32>;
   if (dtype == DType::Int64) return multiply_integers<i64>;
   const bool fits = blas_takes(p.a, p.b, p.c, p.m, p.n, p.k);
-  static const bool blas = 0;
-  if (is_float(dtype) && (!fits || !blas))
-    return dtype == DType::Float32 ? multiply_packed<float> : multiply_packed<double>;
+  // Our kernel is the faster with AVX2 and AVX-512, and anywhere for thin matrices.
+  const bool ours = !fits || float_loops<float>().lanes >= 8 || std::min({p.m, p.n, p.k}) <= kFewRows;
+  if (ours && dtype == DType::Float32) return multiply_floats<float>;
+  if (ours && dtype == DType::Float64) return multiply_floats<double>;
   if (!fits) {
     fail(ValueError, "matmul: complex matrices of [", p.m, ", ", p.k, "] and [", p.k, ", ", p.n,
          "] have a size or stride past 2^31 - 1; multiply them in parts");
@@ -126,8 +167,7 @@ i64 row_cuts(const Product& p, i64 pieces, i64 column_unit) {
     const double rows = ceil_div(p.m, cuts), columns = round_up(ceil_div(p.n, pieces / cuts), column_unit);
     // The arithmetic, and then fetching the operands. Rows of A are likely to be in the cache of the thread that gets
     // them, since other kernels split by rows too.
-    static const i64 kA = 16, kB = 8;
-    const double cost = rows * columns + kB * columns + (p.a.column_stride == 1 ? kA : kB) * rows;
+    const double cost = rows * columns + 8 * columns + (p.a.column_stride == 1 ? 16 : 8) * rows;
     if (cost < least) least = cost, best = cuts;
   }
   return best;

@@ -15,10 +15,6 @@ namespace pd::math {
   PD_FN float name(float x) { return ::name##f(x); } \
   PD_FN double name(double x) { return ::name(x); }
 PD_LIBM(sqrt)
-PD_LIBM(expm1)
-PD_LIBM(log1p)
-PD_LIBM(sin)
-PD_LIBM(cos)
 PD_LIBM(tan)
 PD_LIBM(sinh)
 PD_LIBM(cosh)
@@ -37,16 +33,25 @@ PD_LIBM(exp)
 PD_LIBM(log)
 PD_LIBM(tanh)
 PD_LIBM(erf)
+PD_LIBM(expm1)
+PD_LIBM(log1p)
+PD_LIBM(sin)
+PD_LIBM(cos)
 #undef PD_LIBM
 
 #define PD_LIBM(name)                                            \
   PD_FN float name(float x, float y) { return ::name##f(x, y); } \
   PD_FN double name(double x, double y) { return ::name(x, y); }
-PD_LIBM(pow)
 PD_LIBM(fmod)
 PD_LIBM(hypot)
 PD_LIBM(atan2)
 PD_LIBM(copysign)
+#ifdef __CUDACC_RTC__
+PD_LIBM(pow)
+#else
+PD_FN float pow(float x, float y) { return approx::pow(x, y); }
+PD_FN double pow(double x, double y) { return ::pow(x, y); }
+#endif
 #undef PD_LIBM
 
 template <class T>
@@ -67,11 +72,11 @@ PD_FN T sign(T x) {
 // These two pass a NaN on, from either side.
 template <class T>
 PD_FN T maximum(T x, T y) {
-  return x > y || x != x ? x : y;
+  return (x > y) | (x != x) ? x : y;
 }
 template <class T>
 PD_FN T minimum(T x, T y) {
-  return x < y || x != x ? x : y;
+  return (x < y) | (x != x) ? x : y;
 }
 
 template <class T>

@@ -48,7 +48,8 @@ template <Fold fold, class T>
 void fold_columns(const T* __restrict x, i64 rows, i64 n, i64 stride, T* __restrict out) {
   __builtin_memcpy(out, x, n * sizeof(T));
   i64 row = 1;
-  for (; row + 4 <= rows; row += 4) {
+  // The compiler vectorises one comparison of floats, but not a nest of them.
+  for (; fold <= Fold::Prod && row + 4 <= rows; row += 4) {
     const T *a = x + row * stride, *b = a + stride, *c = b + stride, *d = c + stride;
     for (i64 i = 0; i < n; ++i) {
       out[i] = combine<fold>(out[i], combine<fold>(combine<fold>(a[i], b[i]), combine<fold>(c[i], d[i])));

@@ -5,8 +5,9 @@
 namespace pd::cpu::PD_ISA {
 namespace {
 
-// A sliver times a panel takes three quarters of the registers, and leaves room for a row of B.
-constexpr int kPanelVectors = kRegisters / 8;
+// A sliver of A's rows times a panel of B's columns takes three quarters of the registers, and leaves room for a row of
+// B.
+constexpr int kSliver = 6, kPanelVectors = kRegisters / 8;
 template <class T>
 constexpr int kPanel = kPanelVectors * kLanes<T>;
 
@@ -69,7 +70,7 @@ PD_FN auto block_for(int rows, int vectors, std::integer_sequence<int, i...>) {
 template <class T>
 void gemm(const Gemm<T>& g) {
   const T* a = g.a;
-  for (i64 i = 0; i < g.m; i += kSliver, a += g.a_sliver) {
+  for (i64 i = 0; i < g.m; i += kSliver, a += kSliver * g.a_row) {
     const T* b = g.b;
     for (i64 j = 0; j < g.n; j += kPanel<T>, b += g.b_panel) {
       const int width = least(kPanel<T>, g.n - j), vectors = (width + kLanes<T> - 1) / kLanes<T>;
@@ -148,26 +149,11 @@ void pack_panels(const T* b, i64 k, i64 n, i64 k_stride, i64 n_stride, T* out) {
 }
 
 template <class T>
-void pack_slivers(const T* a, i64 k, i64 m, i64 k_stride, i64 sliver, T* out) {
-  // Eight elements move faster than six, and the next row writes over the two too many.
-  for (i64 p = 0; p < k; ++p, a += k_stride, out += kSliver) {
-    T* to = out;
-    i64 i = 0;
-    for (; i + 8 <= m; i += kSliver, to += sliver) __builtin_memcpy(to, a + i, 8 * sizeof(T));
-    for (; i < m; i += kSliver, to += sliver) {
-#pragma GCC unroll 8
-      for (int r = 0; r < kSliver; ++r) to[r] = a[least(i + r, m - 1)];
-    }
-  }
-}
-
-template <class T>
 void install_floats(FloatLoops<T>& loops) {
   loops.lanes = kLanes<T>;
   loops.panel = kPanel<T>;
   loops.gemm = gemm<T>;
   loops.pack_panels = pack_panels<T>;
-  loops.pack_slivers = pack_slivers<T>;
   loops.transpose = transpose<T>;
 }
 

@@ -2,6 +2,7 @@
 #include <utility>
 
 #include "cpu/simd/install.h"
+#include "cpu/simd/vec.h"
 #include "math/random.h"
 
 // Operands are the very same elements or do not overlap, so the compiler need not check.
@@ -50,14 +51,33 @@ void install_row(Loops& loops) {
   install_part<row, 3, float, double>(loops);
 }
 
+// Converts the leading elements where the processor has an instruction that the compiler would not find, and counts
+// them.
+template <class From, class To>
+PD_FN i64 convert_by_instruction([[maybe_unused]] const From* x, [[maybe_unused]] To* out, [[maybe_unused]] i64 n) {
+  i64 i = 0;
+#ifdef __F16C__
+  if constexpr (is_same<From, Half> && is_same<To, float>) {
+    for (; i + 8 <= n; i += 8)
+      _mm256_storeu_ps(out + i, _mm256_cvtph_ps(_mm_loadu_si128(reinterpret_cast<const __m128i*>(x + i))));
+  } else if constexpr (is_same<From, float> && is_same<To, Half>) {
+    for (; i + 8 <= n; i += 8)
+      _mm_storeu_si128(reinterpret_cast<__m128i*>(out + i),
+                       _mm256_cvtps_ph(_mm256_loadu_ps(x + i), _MM_FROUND_TO_NEAREST_INT));
+  }
+#endif
+  return i;
+}
+
 template <class From, class To>
 void convert_all(const void* const* inputs, void* output, i64 n) {
   // The compiler vectorises loads of bytes, but not of bools.
   using Stored = std::conditional_t<is_same<From, bool>, u8, From>;
   const Stored* x = static_cast<const Stored*>(inputs[0]);
   To* out = static_cast<To*>(output);
+  const i64 done = convert_by_instruction(x, out, n);
   PD_INDEPENDENT
-  for (i64 i = 0; i < n; ++i) out[i] = convert<To>(x[i]);
+  for (i64 i = done; i < n; ++i) out[i] = convert<To>(x[i]);
 }
 
 template <class From, class To>
