@@ -137,6 +137,20 @@ class Tiles {
     return {scores_.data, keys, plan_.block, args_.causal ? key - block.first : -keys};
   }
 
+  // Runs the softmax over all keys that a block sees, calling f(key, scores) with each step's weights. It leaves the
+  // weights' shift in peaks_, and one over their sum in factors_, or zero where a query sees nothing.
+  template <class F>
+  void softmax(const QueryBlock& block, const F& f) {
+    std::fill_n(peaks_, plan_.block, -INFINITY);
+    std::fill_n(totals_, plan_.block, T(0));
+    for (i64 key = 0; key < block.keys; key += kKeyBlock) {
+      const Scores<T> scores = score(block, key);
+      loops_.attend(scores, peaks_, totals_, factors_);
+      f(key, scores);
+    }
+    for (i64 i = 0; i < block.count; ++i) factors_[i] = totals_[i] == 0 ? 0 : 1 / totals_[i];
+  }
+
   const AttentionArgs& args_;
   const Plan& plan_;
   const FloatLoops<T>& loops_ = float_loops<T>();
@@ -144,7 +158,7 @@ class Tiles {
   const Matrix<T> k_, v_;
   const Matrix<T> q_, q_across_;  // Scaled.
   const Matrix<T> scores_;
-  T* const scales_;
+  T *const scales_, *const peaks_ = column(), *const totals_ = column(), *const factors_ = column();
 };
 
 template <class T>
@@ -152,26 +166,20 @@ struct Forward : Tiles<T> {
   using Tiles<T>::Tiles, Tiles<T>::args_, Tiles<T>::plan_, Tiles<T>::loops_;
 
   const Matrix<T> sums{this->workspace_, plan_.block, plan_.value_depth};
-  T *const peaks = this->column(), *const totals = this->column(), *const factors = this->column();
 
   void run(i64 task) {
     this->for_query_blocks(task, [&](const QueryBlock& block) {
-      std::fill_n(peaks, plan_.block, -INFINITY);
-      std::fill_n(totals, plan_.block, T(0));
-      for (i64 key = 0; key < block.keys; key += kKeyBlock) {
-        const Scores<T> scores = this->score(block, key);
-        loops_.attend(scores, peaks, totals, factors);
-        if (key) loops_.scale_rows(sums.data, block.count, sums.stride, factors);
+      this->softmax(block, [&](i64 key, const Scores<T>& scores) {
+        if (key) loops_.scale_rows(sums.data, block.count, sums.stride, this->factors_);
         multiply<T>(this->scores_.block().transposed(), this->v_.block(key), sums.block(), block.count, sums.stride,
                     scores.keys, key > 0);
-      }
+      });
+      const void* totals = this->totals_;
       T* lse = this->lse_of(block);
-      for (i64 i = 0; i < block.count; ++i) {
-        // An infinite lse makes every probability of a query that sees nothing zero in backward.
-        factors[i] = totals[i] == 0 ? 0 : 1 / totals[i];
-        lse[i] = totals[i] == 0 ? INFINITY : peaks[i] + std::log(totals[i]);
-      }
-      loops_.scale_rows(sums.data, block.count, sums.stride, factors);
+      loops().map[int(Row::log)][0][int(dtype_of<T>())](&totals, lse, block.count);
+      // An infinite lse makes every probability of a query that sees nothing zero in backward.
+      for (i64 i = 0; i < block.count; ++i) lse[i] = this->totals_[i] == 0 ? INFINITY : this->peaks_[i] + lse[i];
+      loops_.scale_rows(sums.data, block.count, sums.stride, this->factors_);
       copy_block(sums.block(), this->rows_of(args_.out, block), block.count, plan_.value_depth);
     });
   }
@@ -215,11 +223,15 @@ struct Backward : Tiles<T> {
   void load(const QueryBlock& block, const Array& grad) {
     copy_block(this->rows_of(args_.out, block), out.block(), block.count, plan_.value_depth);
     copy_block(this->rows_of(grad, block), out_grad.block(), block.count, plan_.value_depth);
+    std::fill(std::copy_n(this->lse_of(block), block.count, lse), lse + plan_.block, INFINITY);
+    // A mask such as -1e9 on all of a query's keys rounds the sum out of its lse, so that is worked out again.
+    if (std::any_of(lse, lse + block.count, [](T value) { return value < -1024; })) {
+      this->softmax(block, [](i64, const Scores<T>&) {});
+      for (i64 i = 0; i < block.count; ++i) lse[i] = this->totals_[i] == 0 ? INFINITY : this->peaks_[i];
+      loops_.scale_rows(out_grad.data, block.count, out_grad.stride, this->factors_);
+    }
     this->lay_across(out_grad, block.count, plan_.value_depth, out_grad_across);
-    const T* saved = this->lse_of(block);
-    for (i64 i = 0; i < plan_.block; ++i) {
-      const i64 row = i * out.stride;
-      lse[i] = i < block.count ? saved[i] : INFINITY;
+    for (i64 i = 0, row = 0; i < plan_.block; ++i, row += out.stride) {
       deltas[i] = i < block.count ? loops_.dot(out.data + row, out_grad.data + row, out.stride) : 0;
     }
   }

@@ -43,6 +43,12 @@ void move_block(const Block& from, const Block& to, i64 rows, i64 columns) {
     if (size == 4) return transpose<float>(from, to, rows, columns);
     if (size == 8) return transpose<double>(from, to, rows, columns);
   }
+  // A call to memmove for each short row would cost more than the copy.
+  if (const int words = size / 4; from.column_stride == 1 && to.column_stride == 1 && words && columns * words <= 256) {
+    return float_loops<float>().copy_rows(reinterpret_cast<const float*>(from.data), rows, columns * words,
+                                          from.row_stride * words, reinterpret_cast<float*>(to.data),
+                                          to.row_stride * words);
+  }
   constexpr decltype(&move_items<1>) by_size[] = {move_items<1>, move_items<2>, move_items<4>, move_items<8>,
                                                   move_items<16>};
   by_size[__builtin_ctz(size)](from, to, rows, columns);

@@ -58,7 +58,8 @@ struct FloatLoops {
   void (*gemm)(const Gemm<T>&);
   // Lays [k, n], which has one stride of 1, out as [n / panel, k, panel], padded with zeros.
   void (*pack_panels)(const T* b, i64 k, i64 n, i64 k_stride, i64 n_stride, T* out);
-  // out[j, i] = x[i, j], moving bits only.
+  // These two move bits only, so they serve any dtype of that size. The second gives out[j, i] = x[i, j].
+  void (*copy_rows)(const T* x, i64 rows, i64 columns, i64 x_stride, T* out, i64 out_stride);
   void (*transpose)(const T* x, i64 rows, i64 columns, i64 x_stride, T* out, i64 out_stride);
 
   void (*softmax)(bool log, const T* x, i64 rows, i64 n, T* out);

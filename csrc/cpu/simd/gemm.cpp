@@ -7,22 +7,30 @@ namespace {
 
 // A sliver of A's rows times a panel of B's columns takes three quarters of the registers, and leaves room for a row of
 // B.
-constexpr int kSliver = 6, kPanelVectors = kRegisters / 8;
+constexpr int kPanelVectors = kRegisters / 8;
 template <class T>
 constexpr int kPanel = kPanelVectors * kLanes<T>;
 
+// Steps to the next row, and hides that from the compiler, which would work out every address ahead and spill them.
+template <class T>
+PD_FN void advance(T*& row, i64 stride) {
+  row += stride;
+  asm volatile("" : "+r"(row));
+}
+
 // The block of C that starts at (i, j). Its last vector has `last` lanes.
 template <class T, int rows, int vectors>
-void multiply_block(const Gemm<T>& g, const T* a, const T* b, i64 i, i64 j, int last) {
-  const i64 a_row = g.a_row, a_step = g.a_step, b_step = g.b_step, c_row = g.c_row, start_row = g.start_row;
+[[gnu::flatten]] void multiply_block(const Gemm<T>& g, const T* a, const T* b, i64 i, i64 j, int last) {
+  const i64 a_row = g.a_row, a_step = g.a_step, b_step = g.b_step, c_row = g.c_row;
   T* c = g.c + i * c_row + j;
   Vec<T> sums[rows][vectors];
+  const T* coming = c;
 #pragma GCC unroll 8
-  for (int r = 0; r < rows; ++r) {
+  for (int r = 0; r < rows; ++r, advance(coming, c_row)) {
 #pragma GCC unroll 8
     for (int v = 0; v < vectors; ++v) {
       sums[r][v] = Vec<T>{};
-      __builtin_prefetch(c + r * c_row + v * kLanes<T>, 1);
+      __builtin_prefetch(coming + v * kLanes<T>);
     }
   }
 
@@ -41,25 +49,32 @@ void multiply_block(const Gemm<T>& g, const T* a, const T* b, i64 i, i64 j, int 
     b += b_step;
   } while (--left);
 
-  const T* start = g.start ? g.start + i * start_row + j : nullptr;
   const auto finish = [&](auto end) __attribute__((always_inline)) {
+    // Calls f(row, place, sum) along a matrix shaped as the block.
+    const auto along = [&](auto* row, i64 stride, auto f) __attribute__((always_inline)) {
 #pragma GCC unroll 8
-    for (int r = 0; r < rows; ++r) {
-      const auto write = [&](auto place, Vec<T> sum) __attribute__((always_inline)) {
-        place.set(c + r * c_row, start ? sum + place.get(start + r * start_row) : sum);
-      };
+      for (int r = 0; r < rows; ++r, advance(row, stride)) {
 #pragma GCC unroll 8
-      for (int v = 0; v < vectors - 1; ++v) write(Place<T, false>{v * kLanes<T>, kLanes<T>}, sums[r][v]);
-      write(end, sums[r][vectors - 1]);
-    }
+        for (int v = 0; v < vectors - 1; ++v) f(row, Place<T, false>{v * kLanes<T>, kLanes<T>}, sums[r][v]);
+        f(row, end, sums[r][vectors - 1]);
+      }
+    };
+    if (g.start)
+      along(g.start + i * g.start_row + j, g.start_row,
+            [](const T* row, auto place, Vec<T>& sum) { sum += place.get(row); });
+    along(c, c_row, [](T* row, auto place, Vec<T> sum) { place.set(row, sum); });
   };
   constexpr int at = (vectors - 1) * kLanes<T>;
   last == kLanes<T> ? finish(Place<T, false>{at, last}) : finish(Place<T, true>{at, last});
 }
 
+// Narrow results leave registers for more rows.
+constexpr int tallest_sliver(int vectors) { return 2 * vectors <= kPanelVectors ? 8 : 6; }
+
+// By rows and vectors, each less one.
 template <class T, int... i>
 constexpr decltype(&multiply_block<T, 1, 1>) kBlocks[] = {
-    multiply_block<T, i / kPanelVectors + 1, i % kPanelVectors + 1>...};
+    multiply_block<T, i / kPanelVectors % tallest_sliver(i % kPanelVectors + 1) + 1, i % kPanelVectors + 1>...};
 
 template <class T, int... i>
 PD_FN auto block_for(int rows, int vectors, std::integer_sequence<int, i...>) {
@@ -69,14 +84,17 @@ PD_FN auto block_for(int rows, int vectors, std::integer_sequence<int, i...>) {
 // A sliver of A stays in the first-level cache while all of B streams past it.
 template <class T>
 void gemm(const Gemm<T>& g) {
-  const T* a = g.a;
-  for (i64 i = 0; i < g.m; i += kSliver, a += kSliver * g.a_row) {
+  const int tallest = tallest_sliver(least(kPanelVectors, (g.n + kLanes<T> - 1) / kLanes<T>));
+  for (i64 i = 0, rows; i < g.m; i += rows) {
+    // A very short last sliver would have too few sums to keep the multipliers busy.
+    const i64 left = g.m - i;
+    rows = left <= tallest ? left : (left < tallest + 4 ? (left + 1) / 2 : tallest);
     const T* b = g.b;
     for (i64 j = 0; j < g.n; j += kPanel<T>, b += g.b_panel) {
       const int width = least(kPanel<T>, g.n - j), vectors = (width + kLanes<T> - 1) / kLanes<T>;
       const auto block =
-          block_for<T>(least(kSliver, g.m - i), vectors, std::make_integer_sequence<int, kSliver * kPanelVectors>{});
-      block(g, a, b, i, j, width - (vectors - 1) * kLanes<T>);
+          block_for<T>(rows, vectors, std::make_integer_sequence<int, tallest_sliver(1) * kPanelVectors>{});
+      block(g, g.a + i * g.a_row, b, i, j, width - (vectors - 1) * kLanes<T>);
     }
   }
 }
@@ -130,6 +148,13 @@ template <class T>
 }
 
 template <class T>
+void copy_rows(const T* x, i64 rows, i64 columns, i64 x_stride, T* out, i64 out_stride) {
+  for (; rows > 0; --rows, x += x_stride, out += out_stride) {
+    for_vectors<T>(0, columns, [&](auto place) { place.set(out, place.get(x)); });
+  }
+}
+
+template <class T>
 void pack_panels(const T* b, i64 k, i64 n, i64 k_stride, i64 n_stride, T* out) {
   constexpr int panel = kPanel<T>;
   const i64 whole = n / panel * panel;
@@ -154,6 +179,7 @@ void install_floats(FloatLoops<T>& loops) {
   loops.panel = kPanel<T>;
   loops.gemm = gemm<T>;
   loops.pack_panels = pack_panels<T>;
+  loops.copy_rows = copy_rows<T>;
   loops.transpose = transpose<T>;
 }
 
