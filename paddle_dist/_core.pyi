@@ -5,7 +5,7 @@ follows autocast, is differentiable, can be recorded and accepts shape-only tens
 """
 
 from collections.abc import Callable, Sequence
-from typing import Any, Literal, Self, TypeAlias, TypedDict
+from typing import Any, Literal, Self, TypeAlias, TypedDict, overload
 
 from paddle_dist.tensor.dtypes import DTypeLike
 from paddle_dist.tensor.dtypes import dtype as DType
@@ -317,3 +317,86 @@ def set_read_check(check: Callable[[], object] | None) -> None:
 def memory_stats(device: int) -> dict[str, int]: ...
 def reset_peak_memory(device: int) -> None: ...
 def empty_cache(device: int) -> None: ...
+
+_Span: TypeAlias = tuple[int, int]
+
+class comm:
+    """The submodule behind paddle_dist.collectives. csrc/comm/engine.h explains it."""
+
+    BYSTANDER_STATUS: int
+
+    class CollectiveError(RuntimeError): ...
+    class MismatchError(CollectiveError): ...
+    class DeadlockError(CollectiveError): ...
+    class CollectiveTimeoutError(CollectiveError): ...
+    class RankLostError(CollectiveError): ...
+
+    @staticmethod
+    def set_package_folder(folder: str) -> None:
+        """Errors give a call's innermost source line outside this folder."""
+
+    class Alarm:
+        def __init__(self, seconds: float, message: str, status: int, /) -> None: ...
+
+    class Mailbox:
+        @overload
+        def __init__(self, slots: int, chunk: int, token: int, /) -> None: ...
+        @overload
+        def __init__(self, path: str, slots: int, chunk: int, token: int, /) -> None: ...
+        def path(self) -> str: ...
+
+    class MpiHandles:
+        def __init__(self, module: str, handle_size: int, communicator: int, byte: int, any_source: int, /) -> None: ...
+
+    class Route:
+        def __init__(
+            self, group: int, source: int, to: int, members: Sequence[int], name: str, absence: str, timeout: float, /
+        ) -> None: ...
+
+    class Work:
+        def wait(self) -> bool: ...
+        def is_completed(self) -> bool: ...
+        def follow(self) -> bool:
+            """Waits with no deadline, and tells whether the call succeeded."""
+
+        def describe(self) -> str: ...
+        def guard(self) -> None: ...
+        def release(self) -> None: ...
+
+    class Engine:
+        @overload
+        def __init__(self) -> None: ...
+        @overload
+        def __init__(
+            self,
+            rank: int,
+            size: int,
+            chunk: int,
+            crowded: bool,
+            first_on_node: int,
+            mailbox: comm.Mailbox,
+            neighbours: dict[int, comm.Mailbox],
+            mpi: comm.MpiHandles,
+            /,
+        ) -> None: ...
+        def start(
+            self,
+            route: comm.Route,
+            signature: str,
+            sends: Sequence[_Span],
+            receives: Sequence[_Span],
+            reduction: tuple[_Span, str, int, Sequence[bool], Sequence[bool]] | None,
+            offers: Sequence[str],
+            expectations: Sequence[str],
+            owners: object,
+            wait: bool,
+            /,
+        ) -> comm.Work: ...
+        def close(self, group: int, reason: str, /) -> None: ...
+
+    class Departure:
+        """Leaves the job when the process exits, or when it is called with an exit status."""
+
+        def __init__(self, engine: comm.Engine, mpi: comm.MpiHandles | None, /) -> None: ...
+        bystander: bool
+        def __call__(self, status: int, /) -> None: ...

@@ -1,0 +1,71 @@
+"""The memory that a call reads or writes."""
+
+import math
+from typing import Any
+
+CPU = -1
+
+ITEM_SIZES = {
+    **dict.fromkeys(["bool", "uint8", "int8"], 1),
+    **dict.fromkeys(["int16", "float16", "bfloat16"], 2),
+    **dict.fromkeys(["int32", "float32"], 4),
+    **dict.fromkeys(["int64", "float64", "complex64"], 8),
+    "complex128": 16,
+}
+
+Span = tuple[int, int]
+"""An address and a number of bytes."""
+
+
+class Buffer:
+    """Contiguous elements at `address`, which stay there for as long as `owner` lives.
+
+    `device` is -1 for the CPU, or the index of a GPU; there, `stream` is the CUDA stream that orders their use.
+    """
+
+    __slots__ = ("address", "device", "dtype", "nbytes", "owner", "shape", "stream")
+
+    def __init__(
+        self, address: int, shape: list[int], dtype: str, owner: object, device: int = CPU, stream: int = 0
+    ) -> None:
+        self.address = address
+        self.shape = shape
+        self.dtype = dtype
+        self.owner = owner
+        self.device = device
+        self.stream = stream
+        self.nbytes = math.prod(shape) * ITEM_SIZES[dtype]
+
+    @classmethod
+    def of(cls, array: Any) -> "Buffer":
+        """The memory of a NumPy array."""
+        if not array.flags.c_contiguous or array.dtype.name not in ITEM_SIZES:
+            raise ValueError(
+                f"Buffer.of: the array must be contiguous and of one of the dtypes {', '.join(ITEM_SIZES)}; "
+                f"it is {array.dtype.name} with strides {array.strides}."
+            )
+        return cls(array.ctypes.data, list(array.shape), array.dtype.name, array)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def span(self) -> Span:
+        return self.address, self.nbytes
+
+    def parts(self, counts: list[int]) -> list[Span]:
+        """Consecutive stretches of that many elements each."""
+        spans, address, item_size = [], self.address, ITEM_SIZES[self.dtype]
+        for count in counts:
+            spans.append((address, count * item_size))
+            address += count * item_size
+        return spans
+
+    def __repr__(self) -> str:
+        # Ranks compare this text. They use different GPUs, so the index is left out.
+        return f"{self.dtype}{self.shape}" if self.device == CPU else f"{self.dtype}{self.shape} on gpu"
+
+
+def overlap(first: Span, second: Span) -> bool:
+    return max(first[0], second[0]) < min(first[0] + first[1], second[0] + second[1])

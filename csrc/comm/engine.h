@@ -1,0 +1,149 @@
+// This rank's end of all its groups: it runs their calls, and waits for them without ever hanging.
+//
+// A thread that waits for a call drives all calls itself, so a blocking call involves no other thread. When nobody
+// waits, a background thread drives them, and answers other ranks' probes. Neither ever needs the GIL.
+#pragma once
+
+#include <condition_variable>
+#include <functional>
+#include <mutex>
+#include <thread>
+#include <utility>
+
+#include "comm/call.h"
+#include "comm/mpi.h"
+#include "comm/shared_memory.h"
+
+namespace pd::comm {
+
+// The exit status of a rank that fails only because another is gone. The launcher looks elsewhere for the cause.
+inline constexpr int kBystanderStatus = 75;
+
+struct Wiring {
+  int rank = 0, size = 1;
+  size_t chunk = 1 << 16;  // the largest payload; the same on every rank
+  bool crowded = false;    // the node has more ranks than cores, so a rank that spins keeps another from running
+  int first_on_node = 0;
+  std::shared_ptr<Mailbox> mailbox;
+  std::map<int, std::shared_ptr<Mailbox>> neighbours;  // every other rank is reached over MPI
+  std::optional<MpiHandles> mpi;
+};
+
+// An engine lives as long as its process.
+class Engine final : private Outlet {
+ public:
+  explicit Engine(const Wiring& wiring);
+
+  int rank() const { return rank_; }
+  // Queues the call on its lane. Unless the caller is about to wait, the background thread takes it on.
+  void start(const std::shared_ptr<Call>& call, bool will_wait);
+  // Returns once the call is done, or throws its Failure. `interrupt` is called now and then, and may throw.
+  void wait(const Call& call, const std::function<void()>& interrupt);
+  // Sleeps until the call is done or has failed. This is for helper threads: it has no deadline, and is no sign that
+  // the rank is stuck.
+  void follow(const Call& call);
+  // Fails the group's calls, now and in future, on this rank alone.
+  void close(uint64_t group, const std::string& reason);
+
+  // The members of `call` have agreed, and now carry it out on their GPUs. A thread stuck in the driver cannot be made
+  // to raise, so the process ends if a member dies, or the route's timeout passes, before release(call).
+  void guard(const std::shared_ptr<Call>& call);
+  void release(const std::shared_ptr<Call>& call);
+
+  // For a rank whose script has ended well: finishes its calls, says goodbye, and stays to answer probes until every
+  // rank has done the same. Throws a Failure that the script never saw. Returns false if some rank died instead.
+  bool leave();
+  // Stops the background thread from touching any memory or library again.
+  void halt();
+
+ private:
+  using Lock = std::unique_lock<std::mutex>;
+
+  struct Lane {
+    std::map<int, Inbox> inboxes;
+    std::deque<std::shared_ptr<Call>> calls;
+    uint64_t started = 0;
+  };
+
+  struct Peer {
+    Transport* transport = nullptr;
+    enum { Present, Left, Dead } state = Present;
+    std::string status;  // its last answer to a probe, or its goodbye
+    Clock::time_point answered;
+  };
+
+  // A wait in progress, or a guard.
+  struct Vigil {
+    const Call* call;
+    Clock::time_point since, probed;
+    std::pair<uint64_t, uint64_t> position;  // how far the lane had come at `since`
+    uint64_t probe = 0;                      // the latest that was sent
+    std::map<int, uint64_t> relayed;         // the latest probe of each rank that was passed on during this wait
+  };
+
+  struct Probe;
+
+  // engine.cpp
+  Lock lock();
+  bool send(int rank, const Header& header, const void* payload) override;
+  void post(int rank, Header header, std::string payload);
+  bool progress();
+  void deliver(FramePtr frame);
+  bool run(Lane& lane);
+  void doze(Lock& lock, Clock::duration idle);
+  void serve();
+  void fail(uint64_t group, const Failure& failure, const std::vector<int>& tell = {});
+
+  // watchdog.cpp
+  void watch(Vigil& vigil);
+  void watch_guards();
+  void notice(const Frame& frame);
+  void pass_on(Probe probe, const std::vector<int>& ranks, const Call& call);
+  void follow_up(int asker, Probe probe);
+  const Call& head(const Vigil& vigil) const;
+  bool gone(int rank);
+  std::string status() const;
+  std::string explain(const Call& call, const std::vector<int>& ranks) const;
+
+  const int rank_;
+  const size_t chunk_;
+  const Clock::duration spin_;
+  std::unique_ptr<SharedMemory> shared_memory_;
+  std::unique_ptr<Mpi> mpi_;
+  Bell own_bell_, *bell_ = &own_bell_;
+
+  std::mutex mutex_;
+  std::atomic<int> contenders_{0};
+  std::condition_variable work_, finished_;
+  std::vector<Peer> peers_;
+  std::map<LaneId, Lane> lanes_;
+  std::vector<Lane*> busy_;
+  std::map<uint64_t, std::shared_ptr<const Failure>> failed_groups_;
+  std::vector<std::shared_ptr<const Failure>> failures_;              // those that ended a call
+  std::map<int, std::deque<std::pair<Header, std::string>>> outbox_;  // frames of the watchdog that await room
+  std::vector<FramePtr> arrivals_, notices_;
+  std::vector<Vigil*> waits_;
+  std::map<std::shared_ptr<Call>, Vigil> guards_;
+  std::shared_ptr<Call> last_call_;
+  std::thread::id caller_;
+  bool several_callers_ = false, halted_ = false;
+  uint64_t probes_ = 0;
+};
+
+// Ends the process with `status`, after writing `message` to stderr, unless it is destroyed first. It gives a deadline
+// to calls that cannot be interrupted, such as MPI_Init.
+class Alarm {
+ public:
+  Alarm(Seconds delay, std::string message, int status);
+  ~Alarm();
+
+ private:
+  std::mutex mutex_;
+  std::condition_variable cancelled_;
+  bool armed_ = true;
+  std::thread thread_;
+};
+
+[[noreturn]] void end_process(const std::string& message, int status);
+
+}  // namespace pd::comm
