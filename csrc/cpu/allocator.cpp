@@ -13,6 +13,8 @@ namespace {
 constexpr size_t kAlignment = 64, kLarge = 16 << 10, kHugePage = 2 << 20;
 // Address space is free until it is touched.
 constexpr size_t kSegmentSize = 1 << 30;
+constexpr size_t kAlwaysCached = 64 << 20;
+constexpr std::chrono::seconds kPeriod(2);
 
 char* align(char* address, size_t to) { return address + (-reinterpret_cast<uintptr_t>(address) & (to - 1)); }
 
@@ -72,6 +74,8 @@ void* Allocator::allocate_large(size_t size) {
     reserved_.add(end - segment->used);
     segment->used = end;
   }
+  period_peak_ = std::max(period_peak_, allocated_.now + size);
+  cached_peak_ = std::max(cached_peak_, period_peak_);
   return data;
 }
 
@@ -92,6 +96,15 @@ void Allocator::free_large(char* data) {
   }
   block->second.free = true;
   holes_.emplace(block->second.size, block->first);
+  release_if_idle();
+}
+
+void Allocator::release_if_idle() {
+  const auto now = std::chrono::steady_clock::now();
+  if (now - period_start_ < kPeriod) return;
+  if (cached_peak_ > 2 * period_peak_ + kAlwaysCached) release_holes();
+  period_start_ = now;
+  period_peak_ = allocated_.now;
 }
 
 bool Allocator::map_segment(size_t size) {
@@ -107,6 +120,7 @@ bool Allocator::map_segment(size_t size) {
 }
 
 void Allocator::release_holes() {
+  cached_peak_ = period_peak_ = allocated_.now;
   const size_t page = sysconf(_SC_PAGESIZE);
   std::erase_if(holes_, [&](const auto& hole) {
     const auto [size, data] = hole;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <atomic>
+#include <chrono>
 #include <map>
 #include <mutex>
 #include <set>
@@ -10,8 +11,9 @@
 namespace pd::cpu {
 
 // Large blocks are cut from a few big mappings by best fit, and merge with their neighbours when freed. So pages that
-// were touched once serve any later shape without a fault, and the cache is only the holes between live blocks. Before
-// it maps more, it hands all of those back. Small blocks come from malloc, so that they cannot pin the holes apart.
+// were touched once serve any later shape without a fault, and the cache is only the holes between live blocks. These
+// go back to the system before more is mapped, and once use has stayed far below its peak. Small blocks come from
+// malloc, so that they cannot pin the holes apart.
 class Allocator {
  public:
   void* allocate(size_t bytes);
@@ -44,10 +46,14 @@ class Allocator {
   void free_large(char* data);
   bool map_segment(size_t size);
   void release_holes();
+  void release_if_idle();
 
   std::map<char*, Block> blocks_;
   std::set<std::pair<size_t, char*>> holes_;  // The free blocks, by size.
   Gauge allocated_, reserved_;
+  // The most that was allocated since the holes were last released, and since `period_start_`.
+  size_t cached_peak_ = 0, period_peak_ = 0;
+  std::chrono::steady_clock::time_point period_start_;
 };
 
 }  // namespace pd::cpu
