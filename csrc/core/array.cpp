@@ -41,7 +41,7 @@ void Storage::release() {
   data_ = nullptr;
 }
 
-Array Array::unfilled(const Dims& shape, DType dtype, Backend& backend) {
+void check_shape(const Dims& shape, DType dtype) {
   // Sizes of zero count as one here, so that the strides cannot overflow either.
   i64 span = item_size(dtype);
   for (const i64 size : shape) {
@@ -50,6 +50,10 @@ Array Array::unfilled(const Dims& shape, DType dtype, Backend& backend) {
       fail(MemoryError, "a ", dtype, " tensor of shape ", shape, " is too large for any machine");
     }
   }
+}
+
+Array Array::unfilled(const Dims& shape, DType dtype, Backend& backend) {
+  check_shape(shape, dtype);
   return {std::make_shared<Storage>(backend, shape.product() * item_size(dtype)), 0, dtype, shape,
           contiguous_strides(shape)};
 }

@@ -82,6 +82,9 @@ struct Array {
   std::pair<i64, i64> extent() const;
 };
 
+// Refuses negative sizes, and sizes whose product would overflow.
+void check_shape(const Dims& shape, DType dtype);
+
 using Arrays = std::span<const Array* const>;
 
 // The shortest loop nest that visits arrays together, each broadcast to the first one's shape. Axes are ordered by the

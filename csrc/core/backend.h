@@ -74,6 +74,8 @@ class Backend {
   // Makes work queued later on another library's stream wait for what is queued on ours now.
   virtual void order_before(void* other_stream) = 0;
   virtual void synchronize() = 0;
+  // The same wait, for destructors: a fault stays for the next read to report.
+  virtual void drain() noexcept {}
   // Returns once `host` may be reused, without waiting for earlier kernels.
   virtual void upload(const void* host, const Array& out) = 0;
   // Returns once the values are there.

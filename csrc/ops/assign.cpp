@@ -1,0 +1,140 @@
+// Writing in place. On the tape, a write through a view is an op on the whole base: the old base and the value go in,
+// and the new base comes out. Every view of that base then takes its history from the new one, as a window onto it.
+#include "ops/layout.h"
+#include "ops/ops.h"
+#include "ops/tape.h"
+
+namespace pd {
+namespace {
+
+// Only broadcasting is looked for, since no op here makes any other kind of overlap.
+bool repeats(const Array& x, int axis) { return x.strides[axis] == 0 && x.shape[axis] > 1; }
+
+bool repeats(const Array& x) {
+  for (int axis = 0; axis < x.ndim(); ++axis) {
+    if (repeats(x, axis)) return true;
+  }
+  return false;
+}
+
+struct Blank : Primitive<Blank> {
+  Array layout;
+  Backend* backend;
+
+  Blank(const Array& layout, Backend& backend) : layout(layout), backend(&backend) {}
+  const char* name() const override { return "zeros"; }
+  Tensors infer(Inputs) override {
+    const auto [low, high] = layout.extent();
+    return one(Tensor(
+        Array{std::make_shared<Storage>(*backend, high - low), -low, layout.dtype, layout.shape, layout.strides}));
+  }
+  void run(Arrays, Arrays out) const override { fill(*out[0], 0); }
+};
+
+struct Look : Primitive<Look> {
+  Window where;
+
+  explicit Look(const Window& where) : where(where) {}
+  const char* name() const override { return "window"; }
+  bool is_view() const override { return true; }
+
+  Tensors infer(Inputs in) override {
+    Tensor view(where.part);
+    view->storage = in[0]->storage;
+    view->offset += in[0]->offset;
+    return one(std::move(view));
+  }
+
+  void grad(Backward& b) const override {
+    Window once = where;
+    for (int axis = 0; axis < once.part.ndim(); ++axis) {
+      if (repeats(once.part, axis)) once.part.shape[axis] = 1;
+    }
+    const Tensor& g = b.grads[0];
+    b.results[0] = where.blank(g->backend());
+    assign(window(b.results[0], once), sum_to(g, once.part.shape, g->dtype));
+  }
+};
+
+// Inputs: the value, and the base as it was.
+struct Assign : Primitive<Assign> {
+  const char* call;
+  std::optional<Window> where;  // Absent if the whole base is written.
+
+  explicit Assign(const char* call) : call(call) {}
+  const char* name() const override { return call; }
+  void run(Arrays in, Arrays out) const override { copy_array(*in[0], *out[0]); }
+
+  void grad(Backward& b) const override {
+    const Tensor& g = b.grads[0];
+    if (!where) {
+      b.results[0] = g;
+      if (b.needs[1]) b.results[1] = zeros(b.target(1));
+      return;
+    }
+    const Tensor whole = where->blank(g->backend());
+    assign(whole, g);
+    const Tensor part = window(whole, *where);
+    if (b.needs[0]) b.results[0] = clone(part);
+    if (b.needs[1]) assign(part, scalar(false));
+    b.results[1] = whole;
+  }
+};
+
+}  // namespace
+
+Window::Window(const Array& base, const Array& view)
+    : whole{nullptr, 0, base.dtype, base.shape, base.strides},
+      part{nullptr, view.offset - base.offset, view.dtype, view.shape, view.strides} {}
+
+Tensor Window::blank(Backend& backend) const { return apply(Blank(whole, backend), {}); }
+
+Tensor window(const Tensor& base, const Window& where) { return apply(Look(where), {base}); }
+
+bool check_target(const char* call, const Tensor& target, Inputs sources) {
+  const bool has_history = needs_grad(target);
+  const Tensor& base = target->base ? target->base : target;
+  const bool taped = modes().grad && is_inexact(target->dtype) &&
+                     (has_history || needs_grad(base) || std::ranges::any_of(sources, needs_grad));
+  if (repeats(*target) || (taped && repeats(*base))) {
+    fail(ValueError, call, ": several elements of the target share one place in memory; clone() it first");
+  }
+  if (taped && base->requires_grad && !base->history) {
+    fail(ValueError, call,
+         ": a leaf tensor with stop_gradient=False, or a view of one, cannot be changed in place; do it under "
+         "no_grad()");
+  }
+  if (taped && target->opaque) {
+    fail(RuntimeError, call,
+         ": the target is a view of a PyLayer's input, and cannot be changed in place; clone() the PyLayer's result");
+  }
+  return taped;
+}
+
+void assign(const Tensor& target, const Tensor& value, const char* call) {
+  // As in NumPy, the value may have extra leading axes of size one.
+  if (value->ndim() > target->ndim() && value->shape[0] == 1) {
+    return assign(target, reshape(value, value->shape.slice(1, value->ndim())), call);
+  }
+  if (!broadcasts_to(value->shape, target->shape)) {
+    fail(ValueError, call, ": a value of shape ", value->shape, " does not broadcast to the target's shape ",
+         target->shape);
+  }
+  Assign op(call);
+  const bool taped = check_target(call, target, Inputs(&value, 1));
+  const Tensor base = target->base ? target->base : target;
+  std::shared_ptr<Node> node;
+  if (taped) {
+    if (target->base) op.where.emplace(*base, *target);
+    // What is overwritten whole has a gradient of zero, which needs saying only if nothing else would keep the tape.
+    const Tensor inputs[] = {value, target->base || !needs_grad(value) ? base : Tensor()};
+    node = make_node(op, inputs, Inputs(&base, 1));
+  }
+  write(op, Inputs(&value, 1), Inputs(&target, 1));
+  if (node) {
+    set_history(base, {std::move(node)});
+    ++base->rewrites;
+  }
+}
+
+}  // namespace pd
