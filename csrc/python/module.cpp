@@ -1,10 +1,58 @@
-#include <pybind11/pybind11.h>
+#include "cpu/blas.h"
+#include "cpu/loops.h"
+#include "python/bindings.h"
 
 namespace pd {
-void bind_comm(pybind11::module_& core);
+void bind_comm(py::module_& core);
 }
 
+namespace pd::python {
+namespace {
+
+void register_python_side(const py::type& tensor, const py::sequence& dtypes, const py::object& to_dtype,
+                          const py::object& to_operand) {
+  const auto forever = [](py::object object) { return object.release().ptr(); };
+  registered.tensor_class = reinterpret_cast<PyTypeObject*>(forever(tensor));
+  for (int i = 0; i < kDTypeCount; ++i) registered.dtypes[i] = forever(dtypes[i]);
+  registered.to_dtype = forever(to_dtype);
+  registered.to_operand = forever(to_operand);
+}
+
+// The libraries themselves load at first use.
+void locate_wheels() {
+  for (const py::handle folder : py::module_::import("sys").attr("path")) {
+    package_folders().push_back(py::module_::import("os").attr("fsencode")(folder).cast<std::string>());
+  }
+  const py::object blas = py::module_::import("importlib.util").attr("find_spec")("scipy_openblas32");
+  if (!blas.is_none()) cpu::set_blas_package(blas.attr("submodule_search_locations")[py::int_(0)].cast<std::string>());
+}
+
+void translate(std::exception_ptr exception) {
+  try {
+    std::rethrow_exception(exception);
+  } catch (const PythonError&) {
+  } catch (const Error&) {
+    set_error();
+  }
+}
+
+}  // namespace
+}  // namespace pd::python
+
 PYBIND11_MODULE(_core, module) {
+  using namespace pd::python;
   module.doc() = "The C++ core of paddle_dist.";
+  pd::Unlocked::release = []() -> void* { return PyGILState_Check() ? PyEval_SaveThread() : nullptr; };
+  pd::Unlocked::acquire = [](void* state) { PyEval_RestoreThread(static_cast<PyThreadState*>(state)); };
+  py::register_local_exception_translator(translate);
+  locate_wheels();
+
+  add_tensor_type(module.ptr());
+  add_elementwise(module.ptr());
+  module.def("register", register_python_side);
+  module.def("cpu_instruction_set", [] { return pd::cpu::loops().instruction_set; });
+  bind_ops(module);
+  bind_autograd(module);
+  bind_memory(module);
   pd::bind_comm(module);
 }

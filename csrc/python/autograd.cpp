@@ -1,0 +1,157 @@
+// Backward passes, hooks, and nodes whose gradient is a Python function. paddle_dist/_core.pyi describes them.
+#include "autograd/engine.h"
+#include "autograd/leaf.h"
+#include "ops/tape.h"
+#include "python/bindings.h"
+
+namespace pd::python {
+namespace {
+
+using namespace py::literals;
+using List = std::vector<Tensor>;
+
+struct HookHandle {
+  std::weak_ptr<Hooks> list;  // Lives as long as its node.
+  std::weak_ptr<Hook> hook;
+
+  bool remove() const {
+    const std::shared_ptr<Hooks> hooks = list.lock();
+    return hooks && std::erase(*hooks, hook.lock());
+  }
+};
+
+HookHandle add_hook(const std::shared_ptr<Node>& node, Hooks& hooks, const py::function& function) {
+  return {std::shared_ptr<Hooks>(node, &hooks), hooks.emplace_back(std::make_shared<PythonHook>(function.ptr()))};
+}
+
+Edge required_edge(const char* call, const Tensor& x) {
+  Edge edge = edge_of(x);
+  if (!edge) fail(RuntimeError, call, ": the tensor has stop_gradient=True, so it will get no gradient");
+  return edge;
+}
+
+// What a PyLayer saves. If that is one of its own outputs, the edge back to its node must be weak.
+struct UserSaved {
+  explicit UserSaved(const Tensor& x) : value(x), edge(edge_of(x)), original(x) {}
+  Tensor get() const { return value.get("a PyLayer", edge ? edge : Edge{own_node.lock(), own_index}); }
+
+  Saved value;
+  Edge edge;
+  Tensor original;  // Until the node is made.
+  std::weak_ptr<Node> own_node;
+  int own_index = 0;
+};
+
+struct FunctionNode final : Node {
+  std::string label;
+  std::shared_ptr<PyObject> function;
+
+  const char* name() const override { return label.c_str(); }
+  void release() override { function.reset(); }
+
+  void backward(const std::shared_ptr<Node>&, std::span<Tensor> grads, std::span<const bool> needs,
+                std::span<Tensor> results) override {
+    if (!function)
+      fail(RuntimeError, "backward: ", label,
+           " was freed by an earlier backward pass; give that one retain_graph=True");
+    List own;
+    for (const Tensor& grad : grads) own.push_back(!grad || is_private(grad) ? grad : clone(grad));
+    const py::gil_scoped_acquire gil;
+    const auto returned = py::handle(function.get())(own).cast<std::vector<MaybeTensor>>();
+    if (returned.size() != results.size()) {
+      fail(ValueError, label, ".backward: it returned ", returned.size(), " gradients for ", results.size(),
+           " tensor inputs");
+    }
+    for (size_t i = 0; i < results.size(); ++i) {
+      if (needs[i] && returned[i] && returned[i]->shape != slot_of(inputs[i]).shape) {
+        fail(ValueError, label, ".backward: gradient ", i, " has shape ", returned[i]->shape,
+             ", and its input has shape ", slot_of(inputs[i]).shape);
+      }
+      results[i] = returned[i];
+    }
+  }
+};
+
+List attach_function(std::string name, const py::function& backward, const List& inputs, const List& outputs,
+                     const std::vector<UserSaved*>& saved) {
+  std::vector<Edge> edges;
+  for (const Tensor& x : inputs) edges.push_back(edge_of(x));
+  const auto node = std::make_shared<FunctionNode>();
+  node->label = std::move(name);
+  node->function = keep(backward.ptr());
+  for (Edge& edge : edges) node->inputs.push_back(std::move(edge));
+
+  List results;
+  for (const Tensor& output : outputs) {
+    const int index = results.size();
+    const Tensor& result = results.emplace_back(detach(output));
+    node->outputs.push_back(*output);
+    if (!is_inexact(output->dtype)) continue;
+    set_history(result, {node, index});
+    for (const Tensor& x : inputs) {
+      if (x->storage != result->storage || !needs_grad(x)) continue;
+      link_views(x, Inputs(&result, 1));
+      result->opaque = true;
+    }
+    for (UserSaved* entry : saved) {
+      if (entry->original.get() != output.get()) continue;
+      entry->own_node = node;
+      entry->own_index = index;
+    }
+  }
+  for (UserSaved* entry : saved) entry->original = {};
+  return results;
+}
+
+Packer make_packer(const py::function& pack, const py::function& unpack) {
+  return {[pack = keep(pack.ptr()), unpack = keep(unpack.ptr())](const Tensor& x) -> std::function<Tensor()> {
+    const py::gil_scoped_acquire gil;
+    return [packed = keep(py::handle(pack.get())(x).ptr()), unpack] {
+      const py::gil_scoped_acquire gil;
+      return py::handle(unpack.get())(py::handle(packed.get())).cast<Tensor>();
+    };
+  }};
+}
+
+}  // namespace
+
+void bind_autograd(py::module_& m) {
+  m.def("backward", [](const List& outputs, const std::vector<MaybeTensor>& grads, bool retain_graph) {
+    Pass(outputs, tensors_of(grads), {}, {}, {.retain_graph = retain_graph}).finish();
+  });
+  py::class_<Pass>(m, "Backward")
+      .def(py::init([](const List& outputs, const std::vector<MaybeTensor>& grads, const List& inputs,
+                       const List& blocked, bool retain_graph, bool create_graph, bool will_finish) {
+             return std::make_unique<Pass>(outputs, tensors_of(grads), inputs, blocked,
+                                           PassOptions{retain_graph, create_graph, will_finish});
+           }),
+           "outputs"_a, "grads"_a, "inputs"_a, "blocked"_a, "retain_graph"_a, "create_graph"_a, "will_finish"_a)
+      .def("input_grads", &Pass::input_grads)
+      .def("finish", &Pass::finish);
+  m.def("backward_id", [] { return Pass::current() ? Pass::current()->id : 0; });
+  m.def("after_backward", [](const py::function& function) {
+    if (!Pass::current()) fail(RuntimeError, "after_backward: no backward pass is running");
+    Pass::current()->call_after(callback(function));
+  });
+
+  py::class_<HookHandle>(m, "HookHandle")
+      .def("remove", &HookHandle::remove, "Removes the hook, and says whether it was still there.");
+  m.def("add_grad_hook", [](const Tensor& x, const py::function& hook) {
+    const Edge edge = required_edge("register_hook", x);
+    return add_hook(edge.node, slot_of(edge).hooks, hook);
+  });
+  m.def("add_accumulated_hook",
+        [](const Tensor& x, const py::function& hook) { return add_hook(leaf_of(x), leaf_of(x)->accumulated, hook); });
+  m.def("set_grad_buffer", [](const Tensor& x, const MaybeTensor& buffer) { set_grad_buffer(*leaf_of(x), buffer); });
+  m.def("retain_grads", [](const Tensor& x) {
+    if (const Edge edge = required_edge("retain_grads", x); !edge.node->is_leaf) slot_of(edge).retained = leaf_of(x);
+  });
+  m.def("set_data", [](const Tensor& x, const Tensor& data) { set_data(x, *data); });
+
+  py::class_<UserSaved>(m, "Saved").def(py::init<const Tensor&>()).def("get", &UserSaved::get);
+  m.def("attach_function", attach_function);
+  py::class_<Packer>(m, "SavedHooks").def(py::init(&make_packer));
+  m.def("set_saved_hooks", [](const py::object& hooks) { return exchange_mode(modes().packer, hooks); });
+}
+
+}  // namespace pd::python

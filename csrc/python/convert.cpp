@@ -1,0 +1,94 @@
+#include "python/bindings.h"
+
+namespace pd::python {
+
+Registered registered;
+
+std::shared_ptr<PyObject> keep(PyObject* object) {
+  return {Py_NewRef(object), [](PyObject* kept) {
+            if (!Py_IsInitialized()) return;
+            const PyGILState_STATE state = PyGILState_Ensure();
+            Py_DECREF(kept);
+            PyGILState_Release(state);
+          }};
+}
+
+void set_error() {
+  try {
+    throw;
+  } catch (const Error& error) {
+    PyObject* const types[] = {PyExc_ValueError,   PyExc_TypeError,   PyExc_IndexError,
+                               PyExc_RuntimeError, PyExc_MemoryError, PyExc_ZeroDivisionError};
+    PyErr_SetString(types[int(error.kind)], error.what());
+  } catch (py::error_already_set& error) {
+    error.restore();
+  } catch (const std::bad_alloc&) {
+    PyErr_NoMemory();
+  } catch (const std::exception& error) {
+    PyErr_SetString(PyExc_RuntimeError, error.what());
+  }
+}
+
+Tensor operand_from(PyObject* object, PyObject* like) {
+  if (is_tensor(object)) return unwrap(object);
+  if (PyFloat_Check(object)) return scalar(PyFloat_AS_DOUBLE(object));
+  if (PyBool_Check(object)) return scalar(object == Py_True);
+  if (PyComplex_Check(object))
+    return scalar(Complex<double>(PyComplex_RealAsDouble(object), PyComplex_ImagAsDouble(object)));
+  if (PyLong_Check(object)) {
+    int overflow;
+    const i64 value = PyLong_AsLongAndOverflow(object, &overflow);
+    // Most integers fit 32 bits, and then do not make narrow tensors compute in 64.
+    if (!overflow) return value == i32(value) ? scalar(i32(value)) : scalar(value);
+    return operand_from(Owned(checked(PyNumber_Float(object))).get(), like);
+  }
+  const Owned converted(checked(PyObject_CallFunctionObjArgs(registered.to_operand, object, like, nullptr)));
+  return converted.get() == Py_None ? Tensor() : operand_from(converted.get(), like);
+}
+
+DType dtype_from(PyObject* object) {
+  const auto found = std::ranges::find(registered.dtypes, object);
+  if (found != std::end(registered.dtypes)) return DType(found - registered.dtypes);
+  return dtype_from(Owned(checked(PyObject_CallOneArg(registered.to_dtype, object))).get());
+}
+
+Dims dims_from(PyObject* sequence) {
+  // A tuple, because an item's __index__ could change a list.
+  const Owned items(checked(PySequence_Tuple(sequence)));
+  Dims dims;
+  for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(items.get()); ++i) {
+    dims.push_back(PyNumber_AsSsize_t(PyTuple_GET_ITEM(items.get(), i), PyExc_ValueError));
+    if (dims.back() == -1 && PyErr_Occurred()) throw PythonError();
+  }
+  return dims;
+}
+
+PyObject* list_from(const Dims& dims) {
+  Owned list(checked(PyList_New(dims.size())));
+  for (int i = 0; i < dims.size(); ++i) PyList_SET_ITEM(list.get(), i, checked(PyLong_FromLong(dims[i])));
+  return list.release();
+}
+
+Tensor PythonHook::operator()(Tensor grad) {
+  const py::gil_scoped_acquire gil;
+  const py::handle function(callable.get());
+  if (!grad) {
+    function();
+    return {};
+  }
+  const py::object result = function(grad);
+  if (result.is_none()) return grad;
+  if (!is_tensor(result.ptr()))
+    fail(TypeError, "backward: a hook must return a Tensor or None, not ", Py_TYPE(result.ptr())->tp_name);
+  return unwrap(result.ptr());
+}
+
+int choice(const char* call, std::string_view name, std::initializer_list<std::string_view> names) {
+  const auto found = std::ranges::find(names, name);
+  if (found != names.end()) return found - names.begin();
+  std::string known;
+  for (const std::string_view option : names) known += text(known.empty() ? "'" : ", '", option, "'");
+  fail(ValueError, call, ": '", name, "' is not one of ", known);
+}
+
+}  // namespace pd::python

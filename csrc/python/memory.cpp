@@ -1,0 +1,112 @@
+// Values going in and out, and the devices that hold them. paddle_dist/_core.pyi describes these.
+#include "graph/graph.h"
+#include "ops/layout.h"
+#include "python/bindings.h"
+#include "python/dlpack.h"
+
+namespace pd::python {
+namespace {
+
+using namespace py::literals;
+
+void read(const char* call, const Array& x, void* address) {
+  settle(call, x);
+  auto storage = std::make_shared<Storage>(cpu_backend(), x.nbytes(), address, std::make_shared<bool>());
+  copy_array(x, {std::move(storage), 0, x.dtype, x.shape, contiguous_strides(x.shape)});
+}
+
+py::object item(const Tensor& x) {
+  if (x->numel() != 1)
+    fail(ValueError, "item: only a tensor of one element is a number, and this one has shape ", x->shape);
+  return visit(x->dtype, [&]<class T>(std::type_identity<T>) -> py::object {
+    T value;
+    read("item", *x, &value);
+    if constexpr (is_complex_type<T>) {
+      return py::reinterpret_steal<py::object>(checked(PyComplex_FromDoubles(value.re, value.im)));
+    } else if constexpr (is_float_type<T>) {
+      return py::float_(convert<double>(value));
+    } else {
+      return py::cast(std::conditional_t<is_same<T, bool>, bool, i64>(value));
+    }
+  });
+}
+
+// The result is new, and is filled at once, so a recording need not run first.
+Tensor from_host(const py::object& array, std::optional<DType> dtype, Device device) {
+  const Array source = from_dlpack(array.attr("__dlpack__")("max_version"_a = py::make_tuple(1, 0)).ptr());
+  const Array out = Array::empty(source.shape, dtype.value_or(source.dtype), device);
+  copy_array(dense(source, out.dtype), out);
+  return Tensor(out);
+}
+
+void synchronize(Device device) {
+  if (Recorder* recorder = modes().recorder) recorder->run();
+  {
+    const Unlocked unlocked;
+    device.backend->synchronize();
+  }
+  if (device.backend->is_gpu() && read_check) read_check();
+}
+
+void set_read_check(const py::object& check) {
+  static auto& current = *new std::function<void()>();
+  current = callback(check);
+  read_check = check.is_none() ? nullptr : +[] {
+    const py::gil_scoped_acquire gil;
+    std::function<void()>{current}();
+  };
+}
+
+void bind_exchange(py::module_& m) {
+  m.def("data_ptr", [](const Tensor& x) {
+    settle("data_ptr", *x);
+    return reinterpret_cast<uintptr_t>(x->data());
+  });
+  m.def("release_storage", [](const Tensor& x) {
+    if (x->storage->shared) fail(ValueError, "release_storage: the memory is shared with another library");
+    host_call("release_storage", [storage = x->storage] { storage->release(); }, {}, {});
+  });
+  m.def("fill_storage", [](const Tensor& x) {
+    x->storage->shape_only = false;
+    host_call("fill_storage", [storage = x->storage] { storage->fill(); }, {}, {});
+  });
+  m.def("from_host", from_host);
+  m.def("read", [](const Tensor& x, uintptr_t address) { read("numpy", *x, reinterpret_cast<void*>(address)); });
+  m.def("item", item);
+  m.def("to_dlpack", [](const Tensor& x, bool versioned, std::optional<uintptr_t> stream) {
+    settle("to_dlpack", *x);
+    if (stream) x->backend().order_before(reinterpret_cast<void*>(*stream));
+    return py::reinterpret_steal<py::object>(to_dlpack(*x, versioned));
+  });
+  m.def("from_dlpack", [](const py::object& capsule) { return Tensor(from_dlpack(capsule.ptr())); });
+}
+
+void bind_devices(py::module_& m) {
+  m.def("gpu_count", gpu_count);
+  m.def("cuda_info", [] {
+    const CudaInfo info = cuda_info();
+    return py::dict("cuda"_a = info.cuda, "cudnn"_a = info.cudnn, "archs"_a = info.archs);
+  });
+  m.def("cpu_threads", cpu_threads);
+  m.def("set_cpu_threads", set_cpu_threads);
+  m.def("set_deterministic", [](bool enabled) { return std::exchange(deterministic(), enabled); });
+  m.def("stream", [](Device device) { return reinterpret_cast<uintptr_t>(device.backend->stream()); });
+  m.def("synchronize", synchronize);
+  m.def("set_read_check", set_read_check);
+  m.def("memory_stats", [](Device device) {
+    const MemoryStats stats = device.backend->memory_stats();
+    return py::dict("allocated"_a = stats.allocated, "peak_allocated"_a = stats.peak_allocated,
+                    "reserved"_a = stats.reserved, "peak_reserved"_a = stats.peak_reserved);
+  });
+  m.def("reset_peak_memory", [](Device device) { device.backend->reset_peak_memory(); });
+  m.def("empty_cache", [](Device device) { device.backend->empty_cache(); });
+}
+
+}  // namespace
+
+void bind_memory(py::module_& module) {
+  bind_exchange(module);
+  bind_devices(module);
+}
+
+}  // namespace pd::python

@@ -1,0 +1,147 @@
+// The primitives that are not elementwise, the op path's modes, and graphs. paddle_dist/_core.pyi describes them.
+#include <cmath>
+
+#include "graph/graph.h"
+#include "python/bindings.h"
+
+namespace pd::python {
+namespace {
+
+using namespace py::literals;
+using List = std::vector<Tensor>;
+
+void bind_creation(py::module_& m) {
+  m.def("empty", [](const Dims& shape, DType dtype, Device device) { return empty(shape, dtype, device); });
+  m.def("full", [](const Dims& shape, const Value& value, DType dtype, Device device) {
+    return copy(value, shape, dtype, device);
+  });
+  m.def(
+      "generate",
+      [](std::string_view sequence, const Dims& shape, DType dtype, Device device, u64 seed, u64 stream, double scale,
+         double shift, i64 first, const std::optional<Dims>& steps) {
+        return generate(Sequence(choice("generate", sequence, {"position", "uniform", "normal"})), shape, dtype, device,
+                        seed, stream, scale, shift, first, steps.value_or(contiguous_strides(shape)));
+      },
+      "sequence"_a, "shape"_a, "dtype"_a, "device"_a, "seed"_a = 0, "stream"_a = 0, "scale"_a = 1.0, "shift"_a = 0.0,
+      "first"_a = 0, "steps"_a = py::none());
+  m.def("cast", cast);
+  m.def("contiguous", contiguous);
+  m.def("transfer", [](const Tensor& x, Device device) { return transfer(x, device); });
+  m.def("assign", [](const Tensor& target, const Value& value) { assign(target, value); });
+  m.def("concat", [](const List& parts, i64 axis) { return concat(parts, axis); });
+  m.def("take", take, "x"_a, "index"_a, "axis"_a, "wrap"_a = true);
+  m.def("put", put, "x"_a, "index"_a, "axis"_a, "values"_a, "add"_a);
+}
+
+void bind_views(py::module_& m) {
+  m.def("reshape", reshape);
+  m.def("transpose", transpose);
+  m.def("broadcast_to", broadcast_to);
+  m.def("split",
+        [](const Tensor& x, std::vector<i64> sizes, i64 axis) { return tensors_of(split(x, std::move(sizes), axis)); });
+  m.def("unbind", [](const Tensor& x, i64 axis) { return tensors_of(unbind(x, axis)); });
+  m.def("reinterpret", reinterpret);
+}
+
+void bind_math(py::module_& m) {
+  m.def(
+      "reduce",
+      [](std::string_view kind, const Tensor& x, const std::optional<Dims>& axes, bool keepdim,
+         std::optional<DType> dtype) {
+        if (kind == "mean") return mean(x, axes, keepdim, dtype);
+        return reduce(Reduction(choice("reduce", kind, {"sum", "prod", "max", "min", "argmax", "argmin"})), x, axes,
+                      keepdim, dtype);
+      },
+      "kind"_a, "x"_a, "axes"_a, "keepdim"_a, "dtype"_a = py::none());
+  m.def("matmul", matmul, "x"_a, "y"_a, "transpose_x"_a = false, "transpose_y"_a = false);
+  m.def("linear",
+        [](const Tensor& x, const Tensor& weight, const MaybeTensor& bias) { return linear(x, weight, bias); });
+  m.def("softmax", softmax, "x"_a, "axis"_a, "log"_a);
+  m.def(
+      "norm",
+      [](const Tensor& x, int axes, const MaybeTensor& weight, const MaybeTensor& bias, double epsilon, bool centre) {
+        return norm(x, axes, weight, bias, epsilon, centre);
+      },
+      "x"_a, "axes"_a, "weight"_a, "bias"_a, "epsilon"_a, "centre"_a);
+  m.def("attention", [](const Tensor& q, const Tensor& k, const Tensor& v, const MaybeTensor& mask,
+                        std::optional<double> scale, bool causal) { return attention(q, k, v, mask, scale, causal); });
+  m.def("cross_entropy", [](const Tensor& logits, const Tensor& labels, i64 ignore, std::string_view reduction) {
+    return cross_entropy(logits, labels, ignore,
+                         LossReduction(choice("cross_entropy", reduction, {"none", "sum", "mean"})));
+  });
+  m.def(
+      "update",
+      [](std::string_view name, const List& weights, const List& grads, const std::vector<List>& states,
+         const std::optional<List>& mirrors, const MaybeTensor& grad_scale, double rate, i64 step, double beta1,
+         double beta2, double epsilon, double decay, double l2) {
+        const auto rule = math::Rule(choice("update", name, {"sgd", "momentum", "nesterov", "adam", "amsgrad"}));
+        const auto correction = [&](double beta) { return rule >= math::Rule::Adam ? 1 - std::pow(beta, step) : 1; };
+        update(rule,
+               {rate / correction(beta1), 1 - rate * decay, l2, beta1, 1 - beta1, beta2, 1 - beta2,
+                1 / std::sqrt(correction(beta2)), epsilon},
+               weights, grads, states, mirrors ? Inputs(*mirrors) : Inputs(), grad_scale);
+      },
+      "rule"_a, "weights"_a, "grads"_a, "states"_a, "mirrors"_a, "grad_scale"_a, "rate"_a, "step"_a = 1,
+      "beta1"_a = 0.0, "beta2"_a = 0.0, "epsilon"_a = 0.0, "decay"_a = 0.0, "l2"_a = 0.0);
+  m.def("sum_squares", [](const List& tensors) { return sum_squares(tensors); });
+}
+
+Autocast make_autocast(DType dtype, const std::vector<std::string>& low, const std::vector<std::string>& high,
+                       bool rest_low) {
+  if (!is_half(dtype)) fail(ValueError, "auto_cast: the dtype must be float16 or bfloat16, not ", dtype);
+  Autocast rules{dtype, rest_low ? Precision::Low : Precision::Keep};
+  for (const auto* names : {&low, &high}) {
+    for (const std::string& name : *names) {
+      const auto known = std::ranges::find(autocast_names(), name);
+      if (known == autocast_names().end()) fail(ValueError, "auto_cast: there is no op named '", name, "'");
+      rules.named[*known] = names == &low ? Precision::Low : Precision::High;
+    }
+  }
+  return rules;
+}
+
+void bind_modes(py::module_& m) {
+  m.def("is_grad_enabled", [] { return modes().grad; });
+  m.def("set_grad_enabled", [](bool enabled) { return std::exchange(modes().grad, enabled); });
+  m.def("set_shape_only", [](bool enabled) { return std::exchange(modes().shape_only, enabled); });
+  py::class_<Autocast>(m, "Autocast").def(py::init(&make_autocast), "dtype"_a, "low"_a, "high"_a, "rest_low"_a);
+  m.def("set_autocast", [](const py::object& rules) { return exchange_mode(modes().autocast, rules); });
+  m.def("autocast_names", autocast_names);
+}
+
+void bind_graphs(py::module_& m) {
+  py::class_<Graph, std::shared_ptr<Graph>>(m, "Graph")
+      .def(py::init())
+      .def("__enter__",
+           [](const std::shared_ptr<Graph>& graph) {
+             graph->begin();
+             return graph;
+           })
+      .def("__exit__", [](Graph& graph, const py::args&) { graph.end(); })
+      .def("pending",
+           [](const Graph& graph) {
+             std::vector<std::string> names;
+             for (const Graph::Step& step : graph.pending()) names.push_back(step.op->name());
+             return names;
+           })
+      .def("run_next", &Graph::run_next)
+      .def("run", &Graph::run);
+  m.def(
+      "host_call",
+      [](std::string name, const py::object& call, const List& reads, const List& writes) {
+        host_call(std::move(name), callback(call), reads, writes);
+      },
+      "name"_a, "call"_a, "reads"_a, "writes"_a);
+}
+
+}  // namespace
+
+void bind_ops(py::module_& module) {
+  bind_creation(module);
+  bind_views(module);
+  bind_math(module);
+  bind_modes(module);
+  bind_graphs(module);
+}
+
+}  // namespace pd::python

@@ -1,0 +1,229 @@
+// TensorBase: the object's life, its attributes and its indexing.
+#include "autograd/leaf.h"
+#include "ops/tape.h"
+#include "python/capi.h"
+
+namespace pd::python {
+namespace {
+
+PyTensor& self_of(PyObject* object) { return *reinterpret_cast<PyTensor*>(object); }
+
+PyObject* adopt(PyTypeObject* type, const Tensor& x) {
+  PyObject* object = checked(type->tp_alloc(type, 0));
+  new (&self_of(object).tensor) Tensor(x);
+  x->wrapper = object;
+  return object;
+}
+
+// The tensor is set by __init__, so that subclasses are free to choose their own arguments. Until then it is empty.
+PyObject* create(PyTypeObject* type, PyObject*, PyObject*) {
+  return guarded([&] { return adopt(type, Tensor(Array::unfilled({0}, DType::Float32, cpu_backend()))); });
+}
+
+int initialise(PyObject* self, PyObject* args, PyObject* keywords) {
+  static const char* names[] = {"data", nullptr};
+  PyObject* data = nullptr;
+  if (!PyArg_ParseTupleAndKeywords(args, keywords, "|O:Tensor", const_cast<char**>(names), &data)) return -1;
+  return guarded(-1, [&] {
+    if (!data) return 0;
+    const Tensor source = operand_from(data, Py_None);
+    if (!source || source->weak)
+      fail(TypeError, "Tensor: it cannot be made from ", Py_TYPE(data)->tp_name, "; use to_tensor()");
+    set_data(unwrap(self), *source);
+    return 0;
+  });
+}
+
+void destroy(PyObject* object) {
+  PyTensor& self = self_of(object);
+  PyObject_GC_UnTrack(object);
+  if (self.tensor->wrapper == object) self.tensor->wrapper = nullptr;
+  if (self.weak_references) PyObject_ClearWeakRefs(object);
+  Py_CLEAR(self.dict);
+  self.tensor.~Tensor();
+  Py_TYPE(object)->tp_free(object);
+}
+
+// A hook often refers to its own tensor. The collector is shown the hooks that this object alone keeps alive.
+int traverse(PyObject* object, visitproc visit, void* arg) {
+  const PyTensor& self = self_of(object);
+  Py_VISIT(self.dict);
+  if (!self.tensor.only_handle()) return 0;
+  SmallVector<const Hooks*, 4> lists;
+  if (const auto& leaf = self.tensor->leaf; leaf.use_count() == 1) {
+    lists.push_back(&leaf->outputs[0].hooks);
+    lists.push_back(&leaf->accumulated);
+  }
+  if (self.tensor->history.node.use_count() == 1) lists.push_back(&slot_of(self.tensor->history).hooks);
+  for (const Hooks* hooks : lists) {
+    for (const std::shared_ptr<Hook>& hook : *hooks) {
+      const auto* own = dynamic_cast<const PythonHook*>(hook.get());
+      if (own && hook.use_count() == 1) Py_VISIT(own->callable.get());
+    }
+  }
+  return 0;
+}
+
+int clear(PyObject* object) {
+  Py_CLEAR(self_of(object).dict);
+  return 0;
+}
+
+template <auto get>
+PyObject* getter(PyObject* self, void*) {
+  return guarded([&] { return get(unwrap(self)); });
+}
+
+template <auto set>
+int setter(PyObject* self, PyObject* value, void*) {
+  return guarded(-1, [&] {
+    if (!value) fail(TypeError, "this attribute of a Tensor cannot be deleted");
+    set(unwrap(self), value);
+    return 0;
+  });
+}
+
+bool truth_of(PyObject* object) {
+  const int truth = PyObject_IsTrue(object);
+  if (truth < 0) throw PythonError();
+  return truth;
+}
+
+void set_stop_gradient(const Tensor& x, PyObject* value) { set_requires_grad(x, !truth_of(value)); }
+
+void set_gradient(const Tensor& x, PyObject* value) {
+  if (value == Py_None) return clear_grad(*leaf_of(x), false);
+  if (!is_tensor(value)) fail(TypeError, "grad: it must be a Tensor or None, not ", Py_TYPE(value)->tp_name);
+  set_grad(*leaf_of(x), unwrap(value));
+}
+
+#define GETTER(expression) getter<[](const Tensor& x) -> PyObject* { return expression; }>
+PyGetSetDef attributes[] = {
+    {"shape", GETTER(list_from(x->shape)), nullptr, "The size of each axis, as a list."},
+    {"strides", GETTER(list_from(x->strides)), nullptr, "The step along each axis, in elements."},
+    {"ndim", GETTER(PyLong_FromLong(x->ndim())), nullptr, "The number of axes."},
+    {"size", GETTER(PyLong_FromLong(x->numel())), nullptr, "The number of elements."},
+    {"dtype", GETTER(Py_NewRef(registered.dtypes[int(x->dtype)])), nullptr, "The type of the elements."},
+    {"stop_gradient", GETTER(PyBool_FromLong(!needs_grad(x))), setter<set_stop_gradient>,
+     "Whether gradients stop here."},
+    {"is_leaf", GETTER(PyBool_FromLong(!needs_grad(x) || !x->history)), nullptr,
+     "Whether no taped op made this tensor."},
+    {"grad", GETTER(wrap(x->leaf ? grad_of(*x->leaf) : Tensor())), setter<set_gradient>,
+     "The accumulated gradient, or None."},
+    {"inplace_version", GETTER(PyLong_FromLong(x->storage->version)), nullptr,
+     "How often its memory has been written in place."},
+    {"_precise_grad", GETTER(wrap(x->leaf ? precise_grad(*x->leaf) : Tensor()))},
+    {"_has_grad", GETTER(PyBool_FromLong(x->leaf && x->leaf->sum))},
+    {"_device", GETTER(PyLong_FromLong(x->backend().gpu))},
+    {"_shape_only", GETTER(PyBool_FromLong(x->storage->shape_only))},
+    {"__dict__", PyObject_GenericGetDict, PyObject_GenericSetDict},
+    {}};
+#undef GETTER
+
+PyObject* clear_gradient(PyObject* self, PyObject* const* args, Py_ssize_t count, PyObject* keywords) {
+  return guarded([&] {
+    const Py_ssize_t given = count + (keywords ? PyTuple_GET_SIZE(keywords) : 0);
+    if (given > 1 ||
+        (given > count && PyUnicode_CompareWithASCIIString(PyTuple_GET_ITEM(keywords, 0), "set_to_zero"))) {
+      fail(TypeError, "clear_grad: its only argument is set_to_zero");
+    }
+    if (const auto& leaf = unwrap(self)->leaf) clear_grad(*leaf, given == 0 || truth_of(args[0]));
+    Py_RETURN_NONE;
+  });
+}
+
+PyMethodDef methods[] = {
+    {"detach", [](PyObject* self, PyObject*) { return guarded([&] { return wrap(detach(unwrap(self))); }); },
+     METH_NOARGS, "detach($self)\n--\n\nA tensor on the same memory, with no history."},
+    {"is_contiguous", [](PyObject* self, PyObject*) { return PyBool_FromLong(unwrap(self)->contiguous()); },
+     METH_NOARGS, "is_contiguous($self)\n--\n\nWhether the elements lie in row-major order, with no gaps."},
+    {"clear_grad", reinterpret_cast<PyCFunction>(reinterpret_cast<void (*)()>(clear_gradient)),
+     METH_FASTCALL | METH_KEYWORDS,
+     "clear_grad($self, set_to_zero=True)\n--\n\nDrops the gradient, which then reads as zeros, or else as None."},
+    {}};
+
+// Nothing, if the key is more than integers, slices, None and '...'.
+std::optional<std::vector<Subscript>> basic_subscripts(PyObject* key) {
+  const bool many = PyTuple_Check(key);
+  std::vector<Subscript> subscripts(many ? PyTuple_GET_SIZE(key) : 1);
+  for (size_t i = 0; i < subscripts.size(); ++i) {
+    PyObject* item = many ? PyTuple_GET_ITEM(key, i) : key;
+    Subscript& s = subscripts[i];
+    if (item == Py_None || item == Py_Ellipsis) {
+      s.kind = item == Py_None ? Subscript::NewAxis : Subscript::Ellipsis;
+    } else if (PySlice_Check(item)) {
+      s.kind = Subscript::Slice;
+      if (PySlice_Unpack(item, &s.start, &s.stop, &s.step) < 0) throw PythonError();
+    } else if (PyIndex_Check(item) && !PyBool_Check(item) && !PySequence_Check(item)) {
+      s.kind = Subscript::Integer;
+      s.start = PyNumber_AsSsize_t(item, PyExc_IndexError);
+      if (PyErr_Occurred()) throw PythonError();
+    } else {
+      return std::nullopt;
+    }
+  }
+  return subscripts;
+}
+
+PyObject* get_item(PyObject* self, PyObject* key) {
+  return guarded([&] {
+    auto subscripts = basic_subscripts(key);
+    return subscripts ? wrap(index(unwrap(self), std::move(*subscripts)))
+                      : PyObject_CallMethod(self, "_gather", "(O)", key);
+  });
+}
+
+int set_item(PyObject* self, PyObject* key, PyObject* value) {
+  return guarded(-1, [&] {
+    if (!value) fail(TypeError, "the elements of a Tensor cannot be deleted");
+    if (auto subscripts = basic_subscripts(key)) {
+      const Tensor source = operand_from(value, self);
+      if (!source) fail(TypeError, "setitem: a Tensor cannot hold a ", Py_TYPE(value)->tp_name);
+      assign(index(unwrap(self), std::move(*subscripts)), source, "setitem");
+    } else {
+      Py_DECREF(checked(PyObject_CallMethod(self, "_scatter", "OO", key, value)));
+    }
+    return 0;
+  });
+}
+
+Py_ssize_t length(PyObject* self) {
+  if (unwrap(self)->ndim() > 0) return unwrap(self)->shape[0];
+  PyErr_SetString(PyExc_TypeError, "len: a 0-d tensor has no length");
+  return -1;
+}
+
+PyMappingMethods mapping = {length, get_item, set_item};
+
+}  // namespace
+
+PyTypeObject tensor_base_type = {PyVarObject_HEAD_INIT(nullptr, 0)};
+
+PyObject* wrap(const Tensor& x) {
+  if (!x) Py_RETURN_NONE;
+  // An object whose count is zero is on its way out.
+  auto* existing = static_cast<PyObject*>(x->wrapper);
+  return existing && Py_REFCNT(existing) > 0 ? Py_NewRef(existing) : adopt(registered.tensor_class, x);
+}
+
+void add_tensor_type(PyObject* module) {
+  PyTypeObject& type = tensor_base_type;
+  type.tp_name = "paddle_dist._core.TensorBase";
+  type.tp_basicsize = sizeof(PyTensor);
+  type.tp_flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_BASETYPE | Py_TPFLAGS_HAVE_GC;
+  type.tp_dictoffset = offsetof(PyTensor, dict);
+  type.tp_weaklistoffset = offsetof(PyTensor, weak_references);
+  type.tp_new = create;
+  type.tp_init = initialise;
+  type.tp_dealloc = destroy;
+  type.tp_traverse = traverse;
+  type.tp_clear = clear;
+  type.tp_hash = PyBaseObject_Type.tp_hash;
+  type.tp_getset = attributes;
+  type.tp_methods = methods;
+  type.tp_as_mapping = &mapping;
+  set_operators(type);
+  if (PyModule_AddType(module, &type) < 0) throw PythonError();
+}
+
+}  // namespace pd::python

@@ -1,0 +1,58 @@
+"""Starting a backward pass."""
+
+from collections.abc import Iterable, Sequence
+from typing import TypeVar
+
+from paddle_dist import _core
+from paddle_dist.tensor import Tensor
+
+Item = TypeVar("Item", bound=Tensor | None)
+
+
+def _listed(value: Tensor | Iterable[Item]) -> list[Item]:
+    return [value] if isinstance(value, Tensor) else list(value)  # type: ignore[list-item]
+
+
+def _weights(outputs: list[Tensor], given: Tensor | Sequence[Tensor | None] | None) -> list[Tensor | None]:
+    return [None] * len(outputs) if given is None else _listed(given)
+
+
+def backward(
+    tensors: Tensor | Sequence[Tensor],
+    grad_tensors: Tensor | Sequence[Tensor | None] | None = None,
+    retain_graph: bool = False,
+) -> None:
+    """Tensor.backward() for several tensors, in one pass."""
+    outputs: list[Tensor] = _listed(tensors)
+    _core.backward(outputs, _weights(outputs, grad_tensors), retain_graph)
+
+
+def grad(
+    outputs: Tensor | Sequence[Tensor],
+    inputs: Tensor | Sequence[Tensor],
+    grad_outputs: Tensor | Sequence[Tensor | None] | None = None,
+    retain_graph: bool | None = None,
+    create_graph: bool = False,
+    only_inputs: bool = True,
+    allow_unused: bool = False,
+    no_grad_vars: Tensor | Iterable[Tensor] | None = None,
+) -> list[Tensor | None]:
+    """The gradient of the outputs' sum for each input. No tensor's `grad` changes.
+
+    With `create_graph`, the results can be differentiated again. An input that the outputs do not depend on is an error,
+    or gives None with `allow_unused`. No gradient flows through `no_grad_vars`.
+    """
+    if not only_inputs:
+        raise ValueError("grad: only_inputs=False is not supported; use backward()")
+    roots: list[Tensor] = _listed(outputs)
+    blocked: list[Tensor] = [] if no_grad_vars is None else _listed(no_grad_vars)
+    retain = create_graph if retain_graph is None else retain_graph
+    grads = _core.Backward(
+        roots, _weights(roots, grad_outputs), _listed(inputs), blocked, retain, create_graph, False
+    ).input_grads()
+    for index, result in enumerate(grads):
+        if result is None and not allow_unused:
+            raise ValueError(
+                f"grad: input {index} has stop_gradient=True, or the outputs do not depend on it; pass allow_unused=True to get None"
+            )
+    return grads

@@ -1,0 +1,112 @@
+"""Ops whose forward and backward a user writes."""
+
+from collections.abc import Callable, Iterator
+from typing import Any, ClassVar
+
+from paddle_dist import _core
+from paddle_dist.autograd.modes import no_grad
+from paddle_dist.tensor import Tensor
+
+
+class PyLayerContext:
+    """What a PyLayer's forward leaves for its backward. Tensors go through save_for_backward; all else can be an attribute."""
+
+    def __init__(self) -> None:
+        self._saved: list[Any] = []
+        self._constant: tuple[Tensor, ...] = ()
+        self._materialize = True
+
+    def __getattr__(self, name: str) -> Any:
+        raise AttributeError(f"the PyLayer's forward set no attribute {name!r} on its context")
+
+    def save_for_backward(self, *tensors: Any) -> None:
+        """Keeps tensors for backward, which fails if one has been overwritten in between."""
+        self._saved = [_core.Saved(x) if isinstance(x, Tensor) else x for x in tensors]
+
+    def saved_tensor(self) -> tuple[Any, ...]:
+        """What save_for_backward() was given."""
+        return tuple(x.get() if isinstance(x, _core.Saved) else x for x in self._saved)
+
+    def mark_non_differentiable(self, *args: Tensor) -> None:
+        """Names outputs that get stop_gradient=True."""
+        self._constant = args
+
+    def mark_not_inplace(self, *args: Tensor) -> None:
+        """Names inputs that are returned unchanged. Outputs are always new tensor objects here, so it has no effect."""
+
+    def set_materialize_grads(self, value: bool) -> None:
+        """Whether an output that was not used gives backward zeros, as by default, or None."""
+        self._materialize = value
+
+
+def _tensors_in(values: Any) -> Iterator[Tensor]:
+    for value in values:
+        if isinstance(value, Tensor):
+            yield value
+        elif isinstance(value, list | tuple):
+            yield from _tensors_in(value)
+
+
+def _replaced(value: Any, replace: Callable[[Tensor], Any]) -> Any:
+    """`value` with each tensor in it replaced, in the order of _tensors_in()."""
+    if isinstance(value, Tensor):
+        return replace(value)
+    if not isinstance(value, list | tuple):
+        return value
+    items = [_replaced(item, replace) for item in value]
+    return value._make(items) if hasattr(value, "_make") else type(value)(items)
+
+
+def _flat_grads(returned: Any) -> Iterator[Tensor | None]:
+    if isinstance(returned, list | tuple):
+        for item in returned:
+            yield from _flat_grads(item)
+    else:
+        yield returned
+
+
+class PyLayer:
+    """Subclass it with two static methods, and call `apply`.
+
+    `forward(ctx, *args)` runs with the tape off. `backward(ctx, *grads)` gets a gradient for each tensor that forward
+    returned, and returns one, or None, for each tensor that forward was given. A list of tensors counts as one of them.
+    """
+
+    forward: ClassVar[Callable[..., Any]]
+    backward: ClassVar[Callable[..., Any]]
+
+    @classmethod
+    def apply(cls, *args: Any, **kwargs: Any) -> Any:
+        context = PyLayerContext()
+        inputs = list(_tensors_in((*args, *kwargs.values())))
+        with no_grad():
+            result = cls.forward(context, *args, **kwargs)
+        if not _core.is_grad_enabled() or all(x.stop_gradient for x in inputs):
+            return result
+
+        outputs = list(_tensors_in([result]))
+        blanks = [(x.shape, x.dtype, x._device) for x in outputs]
+        # How many tensors each of backward's arguments holds; None for a single one.
+        counts = [
+            None if isinstance(part, Tensor) else count
+            for part in (result if isinstance(result, list | tuple) else [result])
+            if (count := len(list(_tensors_in([part]))))
+        ]
+
+        def backward(grads: list[Tensor | None]) -> list[Tensor | None]:
+            flat = (
+                _core.full(shape, 0, dtype, device) if grad is None and context._materialize else grad
+                for grad, (shape, dtype, device) in zip(grads, blanks, strict=True)
+            )
+            arguments = [next(flat) if count is None else [next(flat) for _ in range(count)] for count in counts]
+            return list(_flat_grads(cls.backward(context, *arguments)))
+
+        saved = [x for x in context._saved if isinstance(x, _core.Saved)]
+        attached = iter(_core.attach_function(cls.__name__, backward, inputs, outputs, saved))
+        constant, context._constant = {id(x) for x in context._constant}, ()
+
+        def with_history(x: Tensor) -> Tensor:
+            output = next(attached)
+            return output.detach() if id(x) in constant else output
+
+        return _replaced(result, with_history)

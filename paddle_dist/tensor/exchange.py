@@ -1,0 +1,147 @@
+"""Values going between tensors and Python, NumPy or another library."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from paddle_dist import _core
+from paddle_dist.device.places import CPU, PlaceLike, resolve
+from paddle_dist.tensor.arguments import is_tensor
+from paddle_dist.tensor.dtypes import DTypeLike, dtype, or_default, to_dtype
+
+if TYPE_CHECKING:
+    from paddle_dist.tensor.tensor import Tensor
+
+_DLPACK_CPU, _DLPACK_CUDA = 1, 2
+# In DLPack's numbering of CUDA streams: the legacy default stream, and "do not wait".
+_DEFAULT_STREAM, _NO_STREAM = 1, -1
+
+
+def _lendable(call: str, array: NDArray[Any]) -> tuple[NDArray[Any], bool]:
+    """The array in a dtype that NumPy can export, and whether that holds the bits of bfloat16."""
+    if array.dtype.kind in "bifc" or array.dtype == np.uint8:
+        return array, False
+    # Paddle stores bfloat16 as uint16, and has no other use for that type.
+    if array.dtype.name in ("bfloat16", "uint16"):
+        return array.view(np.int16), True
+    raise TypeError(
+        f"{call}: a tensor cannot hold NumPy's {array.dtype}; it needs numbers of a supported dtype, in a regular shape"
+    )
+
+
+def _copy_in(data: Any, wanted: DTypeLike | None, device: int) -> Tensor:
+    array = np.asarray(data)
+    if wanted is None and not isinstance(data, np.ndarray | np.generic):
+        # Python's floats are doubles, but stand for the default dtype.
+        if array.dtype == np.float64:
+            wanted = or_default(None)
+        elif array.dtype == np.complex128 and or_default(None) != dtype.FLOAT64:
+            wanted = dtype.COMPLEX64
+    elif wanted is not None and array.dtype.kind == "u" and (array.itemsize, to_dtype(wanted)) != (2, dtype.BFLOAT16):
+        array = array.astype(np.int64 if array.itemsize > 1 else np.uint8, copy=False)
+    if not (array.dtype.isnative and array.flags.aligned and array.flags.c_contiguous):
+        array = array.astype(array.dtype.newbyteorder("="), order="C")
+    array, bfloat16 = _lendable("to_tensor", array)
+    if not bfloat16:
+        return _core.from_host(array, wanted, device)
+    result = _core.reinterpret(_core.from_host(array, None, device), dtype.BFLOAT16).detach()
+    return result if wanted is None else _core.cast(result, wanted)
+
+
+def to_tensor(data: Any, dtype: DTypeLike | None = None, place: PlaceLike = None, stop_gradient: bool = True) -> Tensor:
+    """A new tensor with a copy of `data`: a number, a nested list, an array or a tensor."""
+    if is_tensor(data):
+        result = _core.transfer(_core.cast(data.detach(), dtype or data.dtype), resolve(place))
+    else:
+        result = _copy_in(data, dtype, resolve(place))
+    result.stop_gradient = stop_gradient
+    return result
+
+
+def to_operand(value: object, like: Tensor | None) -> Tensor | complex | None:
+    """What the core makes of an operand that is neither a tensor nor a Python number. None refuses it."""
+    if isinstance(value, np.generic):
+        return value.item() if value.dtype.kind in "biufc" else None  # type: ignore[no-any-return]
+    if not isinstance(value, np.ndarray | list | tuple):
+        return None
+    wide = like is not None and like.dtype in (dtype.FLOAT64, dtype.COMPLEX128)
+    return _copy_in(np.asarray(value) if wide else value, None, resolve(None) if like is None else like._device)
+
+
+def numpy(x: Tensor) -> NDArray[Any]:
+    """A copy of the values as a NumPy array. NumPy has no bfloat16, so that is given as float32."""
+    if x.dtype is dtype.BFLOAT16:
+        x = _core.cast(x.detach(), dtype.FLOAT32)
+    array = np.empty(x.shape, x.dtype.label)
+    _core.read(x, array.__array_interface__["data"][0])
+    return array
+
+
+def tolist(x: Tensor) -> Any:
+    """The values as nested Python lists, or as a number if `x` is 0-d."""
+    return numpy(x).tolist()
+
+
+def as_array(x: Tensor, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
+    """NumPy's __array__. Like numpy(), it copies, unless `copy=False` asks for the tensor's own memory."""
+    if copy is False:
+        return np.asarray(np.from_dlpack(x), dtype, copy=False)
+    return np.asarray(numpy(x), dtype)
+
+
+def from_numpy(ndarray: NDArray[Any]) -> Tensor:
+    """A CPU tensor on the array's own memory."""
+    if not isinstance(ndarray, np.ndarray):
+        raise TypeError(f"from_numpy: expected a NumPy array, and got {type(ndarray).__name__}")
+    array, bfloat16 = _lendable("from_numpy", ndarray)
+    result = from_dlpack(array)
+    return _core.reinterpret(result, dtype.BFLOAT16).detach() if bfloat16 else result
+
+
+def dlpack_device(x: Tensor) -> tuple[int, int]:
+    return (_DLPACK_CPU, 0) if x._device == CPU else (_DLPACK_CUDA, x._device)
+
+
+def export(
+    x: Tensor,
+    *,
+    stream: int | None = None,
+    max_version: tuple[int, int] | None = None,
+    dl_device: tuple[int, int] | None = None,
+    copy: bool | None = None,
+) -> Any:
+    """The array API's __dlpack__."""
+    x = x.detach()
+    if dl_device is not None and tuple(dl_device) != dlpack_device(x):
+        if copy is False or dl_device[0] not in (_DLPACK_CPU, _DLPACK_CUDA):
+            raise BufferError(f"__dlpack__: a tensor on {x.place} cannot be shared with device {dl_device}")
+        x = _core.transfer(x, CPU if dl_device[0] == _DLPACK_CPU else dl_device[1])
+    elif copy:
+        x = _core.cast(x, x.dtype)
+    consumer = None if x._device == CPU or stream == _NO_STREAM else stream or _DEFAULT_STREAM
+    return _core.to_dlpack(x, max_version is not None and max_version[0] >= 1, consumer)
+
+
+def to_dlpack(x: Tensor) -> Any:
+    """A DLPack capsule on the tensor's own memory."""
+    return export(x)
+
+
+def from_dlpack(dlpack: Any, *, device: PlaceLike = None, copy: bool | None = None) -> Tensor:
+    """A tensor on the memory of another library's array, or of a DLPack capsule."""
+    if hasattr(dlpack, "__dlpack__"):
+        kind, index = dlpack.__dlpack_device__()
+        stream = {"stream": _core.stream(index)} if kind == _DLPACK_CUDA else {}
+        try:
+            dlpack = dlpack.__dlpack__(max_version=(1, 0), **stream)
+        except TypeError:  # The protocol's way of finding a producer from before version 1.0.
+            dlpack = dlpack.__dlpack__(**stream)
+    x = _core.from_dlpack(dlpack)
+    if device is None or resolve(device) == x._device:
+        return _core.cast(x, x.dtype) if copy else x
+    if copy is False:
+        raise ValueError(f"from_dlpack: the data is on {x.place}, so it cannot be on {device} without a copy")
+    return _core.transfer(x, resolve(device))

@@ -1,0 +1,192 @@
+"""Changing a tensor's shape, order or dtype; cutting, joining and selecting."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from paddle_dist import _core
+from paddle_dist.tensor.arguments import Integers, Operand, axis_in, integers, is_tensor, number
+from paddle_dist.tensor.creation import clone
+from paddle_dist.tensor.dtypes import DTypeLike, to_dtype
+from paddle_dist.tensor.dtypes import dtype as DType
+
+if TYPE_CHECKING:
+    from paddle_dist.tensor.tensor import Tensor
+
+
+def cast(x: Tensor, dtype: DTypeLike) -> Tensor:
+    """A copy in the given dtype."""
+    return _core.cast(x, dtype)
+
+
+def astype(x: Tensor, dtype: DTypeLike) -> Tensor:
+    """`x` in the given dtype: itself, if it has that already."""
+    return x if to_dtype(dtype) is x.dtype else _core.cast(x, dtype)
+
+
+def reshape(x: Tensor, shape: Integers, name: str | None = None) -> Tensor:
+    """The same elements in another shape, as a view where possible. A -1 is worked out, and a 0 keeps that axis's size."""
+    sizes = integers(shape)
+    if 0 in sizes and x.size:
+        old = x.shape
+        sizes = [old[axis] if size == 0 and axis < len(old) else size for axis, size in enumerate(sizes)]
+    return _core.reshape(x, sizes)
+
+
+def view(x: Tensor, shape_or_dtype: Integers | DTypeLike, name: str | None = None) -> Tensor:
+    """The same memory in another shape, or its bytes as another dtype."""
+    if isinstance(shape_or_dtype, list | tuple | int) or is_tensor(shape_or_dtype):
+        return reshape(x, shape_or_dtype)
+    return _core.reinterpret(x, shape_or_dtype)  # type: ignore[arg-type]
+
+
+def flatten(x: Tensor, start_axis: int = 0, stop_axis: int = -1, name: str | None = None) -> Tensor:
+    """Merges the axes from `start_axis` to `stop_axis`, both included."""
+    shape = x.shape or [1]
+    start, stop = axis_in("flatten", start_axis, len(shape)), axis_in("flatten", stop_axis, len(shape)) + 1
+    if start >= stop:
+        raise ValueError(f"flatten: start_axis {start_axis} comes after stop_axis {stop_axis}")
+    shape[start:stop] = [math.prod(shape[start:stop])]
+    return _core.reshape(x, shape)
+
+
+def squeeze(x: Tensor, axis: Integers | None = None, name: str | None = None) -> Tensor:
+    """Drops the axes of size one: all of them, or those among `axis`."""
+    named = [] if axis is None else [axis_in("squeeze", each, max(x.ndim, 1)) for each in integers(axis)]
+    return _core.reshape(x, [size for at, size in enumerate(x.shape) if size != 1 or (named and at not in named)])
+
+
+def unsqueeze(x: Tensor, axis: Integers, name: str | None = None) -> Tensor:
+    """Inserts axes of size one, in turn."""
+    shape = x.shape
+    for each in integers(axis):
+        shape.insert(axis_in("unsqueeze", each, len(shape) + 1), 1)
+    return _core.reshape(x, shape)
+
+
+def transpose(x: Tensor, perm: Sequence[int], name: str | None = None) -> Tensor:
+    """A view whose axis i is axis perm[i] of `x`."""
+    return _core.transpose(x, perm)
+
+
+def t(input: Tensor, name: str | None = None) -> Tensor:
+    """The transpose of a matrix; a vector or number stays as it is."""
+    if input.ndim > 2:
+        raise ValueError(f"t: it takes at most two dimensions, and got shape {input.shape}; use transpose()")
+    return _core.transpose(input, range(input.ndim)[::-1])
+
+
+def flip(x: Tensor, axis: Integers, name: str | None = None) -> Tensor:
+    """A copy that is reversed along the given axes."""
+    axes = {axis_in("flip", each, x.ndim) for each in integers(axis)}
+    return clone(x[tuple(slice(None, None, -1 if at in axes else 1) for at in range(x.ndim))])
+
+
+def expand(x: Tensor, shape: Integers, name: str | None = None) -> Tensor:
+    """A copy that is broadcast to `shape`, in which -1 keeps an axis's size."""
+    sizes = integers(shape)
+    for at in range(-min(x.ndim, len(sizes)), 0):
+        if sizes[at] == -1:
+            sizes[at] = x.shape[at]
+    return clone(_core.broadcast_to(x, sizes))
+
+
+broadcast_to = expand
+
+
+def expand_as(x: Tensor, y: Tensor, name: str | None = None) -> Tensor:
+    """A copy that is broadcast to the shape of `y`."""
+    return expand(x, y.shape)
+
+
+def tile(x: Tensor, repeat_times: Integers, name: str | None = None) -> Tensor:
+    """`x`, repeated along each axis."""
+    repeats = integers(repeat_times)
+    result = clone(_core.reshape(x, [1] * (len(repeats) - x.ndim) + x.shape))
+    for axis, count in enumerate(repeats, result.ndim - len(repeats)):
+        if count != 1:
+            before, size, after = result.shape[:axis], result.shape[axis], result.shape[axis + 1 :]
+            copies = expand(unsqueeze(result, axis), [*before, count, size, *after])
+            result = _core.reshape(copies, [*before, count * size, *after])
+    return result
+
+
+def concat(x: Sequence[Tensor], axis: int | Tensor = 0, name: str | None = None) -> Tensor:
+    """Joins tensors along an axis that they have."""
+    return _core.concat(x, number(axis))
+
+
+def stack(x: Sequence[Tensor], axis: int = 0, name: str | None = None) -> Tensor:
+    """Joins tensors of one shape along a new axis."""
+    for part in x:
+        if part.shape != x[0].shape:
+            raise ValueError(f"stack: the shapes {x[0].shape} and {part.shape} differ")
+    return _core.concat([unsqueeze(part, axis) for part in x], axis)
+
+
+def split(
+    x: Tensor, num_or_sections: int | Sequence[int], axis: int | Tensor = 0, name: str | None = None
+) -> list[Tensor]:
+    """Copies of a number of equal pieces, or of pieces of the given sizes, one of which may be -1."""
+    length = x.shape[axis_in("split", axis, x.ndim)]
+    sizes = integers(num_or_sections)
+    if not isinstance(num_or_sections, Sequence):
+        if sizes[0] <= 0 or length % sizes[0]:
+            raise ValueError(
+                f"split: axis {number(axis)} of shape {x.shape} does not split into {sizes[0]} equal pieces"
+            )
+        sizes = [length // sizes[0]] * sizes[0]
+    elif sizes.count(-1) == 1:
+        sizes[sizes.index(-1)] = length - sum(sizes) - 1
+    return [clone(piece) for piece in _core.split(x, sizes, number(axis))]
+
+
+def chunk(x: Tensor, chunks: int, axis: int | Tensor = 0, name: str | None = None) -> list[Tensor]:
+    """Copies of `chunks` equal pieces."""
+    return split(x, chunks, axis)
+
+
+def unbind(input: Tensor, axis: int = 0) -> list[Tensor]:
+    """A view of each position along the axis, without that axis."""
+    return _core.unbind(input, axis)
+
+
+def index_select(x: Tensor, index: Tensor, axis: int = 0, name: str | None = None) -> Tensor:
+    """The positions that a 1-d index names along an axis."""
+    if index.ndim != 1 and index.shape[1:] != [1]:
+        raise ValueError(f"index_select: the index must be 1-d, and has shape {index.shape}")
+    return _core.take(x, flatten(index), axis)
+
+
+def gather(x: Tensor, index: Tensor, axis: int | Tensor | None = None, name: str | None = None) -> Tensor:
+    """As index_select; a 0-d index drops the axis."""
+    axis = number(axis) or 0
+    return index_select(x, index, axis) if index.ndim else _core.take(x, index, axis)  # type: ignore[arg-type]
+
+
+def where(condition: Tensor, x: Operand, y: Operand, name: str | None = None) -> Tensor:
+    """`x` where the condition holds, and `y` elsewhere."""
+    if condition.dtype is not DType.BOOL:
+        raise TypeError(f"where: the condition must be bool, not {condition.dtype.label}")
+    return _core.where(condition, x, y)
+
+
+def masked_fill(x: Tensor, mask: Tensor, value: Operand, name: str | None = None) -> Tensor:
+    """A copy with `value` wherever the mask is true."""
+    return astype(_core.where(astype(mask, DType.BOOL), value, x), x.dtype)
+
+
+def as_real(x: Tensor, name: str | None = None) -> Tensor:
+    """A view of complex numbers as pairs, on a new last axis."""
+    if not x.dtype.is_complex:
+        raise TypeError(f"as_real: it needs a complex tensor, and got {x.dtype.label}")
+    return _core.reinterpret(x[..., None], f"float{4 * x.dtype.itemsize}")
+
+
+def as_complex(x: Tensor, name: str | None = None) -> Tensor:
+    """The pairs on the last axis as complex numbers."""
+    if x.dtype not in (DType.FLOAT32, DType.FLOAT64) or x.shape[-1:] != [2]:
+        raise ValueError(f"as_complex: it needs float32 or float64 pairs, and got {x.dtype.label} of shape {x.shape}")
+    return _core.reinterpret(_core.contiguous(x), f"complex{16 * x.dtype.itemsize}")[..., 0]

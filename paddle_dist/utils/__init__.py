@@ -1,0 +1,5 @@
+"""Utilities."""
+
+from paddle_dist.utils import dlpack
+
+__all__ = ["dlpack"]

@@ -1,0 +1,19 @@
+import pytest
+
+import paddle_dist as paddle
+
+DEVICES = ["cpu", "gpu"] if paddle.is_compiled_with_cuda() else ["cpu"]
+
+
+@pytest.fixture(autouse=True)
+def _defaults():
+    paddle.set_device("cpu")
+    paddle.set_default_dtype("float32")
+    paddle.seed(0)
+
+
+@pytest.fixture(params=DEVICES)
+def device(request, _defaults):
+    """Runs the test on each device present, as the default one."""
+    paddle.set_device(request.param)
+    return request.param
