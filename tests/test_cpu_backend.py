@@ -1,0 +1,397 @@
+"""What is particular to the CPU backend: its own math, its tiles, its threads and its allocator."""
+
+import os
+import re
+import subprocess
+import sys
+import textwrap
+from concurrent.futures import ThreadPoolExecutor
+
+import ml_dtypes
+import numpy as np
+import pytest
+import scipy.special
+from numpy.testing import assert_allclose, assert_array_equal
+
+import paddle_dist as paddle
+from paddle_dist import _core
+
+CPU = -1
+INSTRUCTION_SETS = ["baseline", "avx2", "avx512"]
+SPECIAL = np.array([0, 1e-45, 1e-39, 1e-30, 0.5, 1, 2, 2.5, 3, 88.7, 89, 2**24 - 1, 3e38, np.inf, np.nan], "float32")
+SPECIAL = np.concatenate([SPECIAL, -SPECIAL])
+
+
+def tensor(values, grad=False):
+    return paddle.to_tensor(values, place="cpu", stop_gradient=not grad)
+
+
+def run_python(code, **environment):
+    head = "import os, resource, time, numpy as np, paddle_dist as paddle\nfrom paddle_dist import _core\n"
+    env = os.environ | {"CUDA_VISIBLE_DEVICES": ""} | environment
+    command = [sys.executable, "-c", head + textwrap.dedent(code)]
+    return subprocess.run(command, env=env, capture_output=True, text=True, timeout=100, check=False)
+
+
+def output_of(code, **environment):
+    done = run_python(code, **environment)
+    assert done.returncode == 0, done.stderr
+    return done.stdout.split()
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)
+
+
+@pytest.fixture
+def set_threads():
+    before = _core.cpu_threads()
+    yield _core.set_cpu_threads
+    _core.set_cpu_threads(before)
+
+
+@pytest.fixture(params=[1, 3], ids="{}-threads".format)
+def threads(request, set_threads):
+    set_threads(request.param)
+
+
+def assert_within_ulps(actual, exact, ulps):
+    rounded = exact.astype("float32")
+    finite = np.isfinite(rounded)
+    assert_array_equal(actual[~finite], rounded[~finite])
+    assert_array_equal(np.signbit(actual[finite]), np.signbit(exact[finite]))
+    assert np.max(np.abs(actual - exact)[finite] / np.spacing(np.abs(rounded[finite]))) <= ulps
+
+
+def assert_near(actual, exact):
+    """Within rounding of the largest value, which is how sums err."""
+    values = actual.numpy()
+    tolerance = {"float16": 4e-3, "float32": 2e-5, "complex64": 2e-5}.get(values.dtype.name, 1e-12)
+    assert_allclose(values, exact, rtol=0, atol=tolerance * max(1, np.abs(exact).max()))
+
+
+def scattered(rng, shape, dtype):
+    """Equal NumPy and tensor views of this shape, with axes in any order and with any steps."""
+    order, steps = rng.permutation(len(shape)), rng.choice([1, 1, 1, 2, -1], len(shape)).tolist()
+    base = rng.integers(-9, 9, [shape[axis] * abs(step) for axis, step in zip(order, steps, strict=True)]).astype(dtype)
+    index, back = tuple(slice(None, None, step) for step in steps), np.argsort(order).tolist()
+    return base[index].transpose(back), _core.transpose(tensor(base)[index], back)
+
+
+def attention_by_numpy(q, k, v, mask, grad):
+    """The result, and the gradients of q, k and v."""
+    group = q.shape[2] // k.shape[2]
+    q, k, v, grad = (x.astype("float64").swapaxes(1, 2) for x in (q, k.repeat(group, 2), v.repeat(group, 2), grad))
+    scale = q.shape[-1] ** -0.5
+    p = np.nan_to_num(scipy.special.softmax(q @ k.mT * scale + mask, -1))
+    p_grad = grad @ v.mT
+    score_grad = p * (p_grad - (p * p_grad).sum(-1, keepdims=True)) * scale
+    shared = [x.reshape(len(x), -1, group, *x.shape[2:]).sum(2) for x in (score_grad.mT @ q, p.mT @ grad)]
+    return [x.swapaxes(1, 2) for x in (p @ v, score_grad @ k, *shared)]
+
+
+def assert_attention_matches(rng, shapes, dtype, mask=None, causal=False):
+    arrays = [rng.standard_normal(shape).astype(dtype) for shape in shapes]
+    grad = rng.standard_normal((*shapes[0][:3], shapes[2][3])).astype(dtype)
+    q, k, v = (tensor(x, grad=True) for x in arrays)
+    out = _core.attention(q, k, v, None if mask is None else tensor(mask), None, causal)
+    out.backward(tensor(grad))
+    hidden = np.where(np.tri(shapes[0][1], shapes[1][1]), 0, -np.inf) if causal else 0
+    expected = attention_by_numpy(*arrays, hidden + (0 if mask is None else mask), grad)
+    for actual, exact in zip((out, q.grad, k.grad, v.grad), expected, strict=True):
+        assert_near(actual, exact)
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+class TestLoops:
+    """These run once more for each narrower instruction set."""
+
+    @pytest.mark.parametrize("name", ["exp", "expm1", "log", "log1p", "tanh", "erf", "sin", "cos"])
+    def test_float32_functions_are_within_3_ulps(self, name):
+        near_zeros_of_sines = (np.arange(1, 20_000) * np.pi / 2).astype("float32")
+        x = np.concatenate([np.arange(0, 2**32, 9973).astype("uint32").view("float32"), SPECIAL, near_zeros_of_sines])
+        exact = getattr(scipy.special if name == "erf" else np, name)(x.astype("float64"))
+        assert_within_ulps(getattr(_core, name)(tensor(x)).numpy(), exact, 3)
+
+    def test_float32_pow_is_within_1_ulp(self, rng):
+        ordinary = np.exp(3 * rng.standard_normal(100_000, "float32")), 10 * rng.standard_normal(100_000, "float32")
+        x, y = (np.append(a, b) for a, b in zip(np.meshgrid(SPECIAL, SPECIAL), ordinary, strict=True))
+        assert_within_ulps(_core.pow(tensor(x), tensor(y)).numpy(), x.astype("float64") ** y, 1)
+
+    @pytest.mark.parametrize("name", ["exp", "log1p", "tanh", "sin", "gelu", "gelu_tanh", "silu"])
+    def test_a_value_does_not_depend_on_its_position(self, name, rng):
+        x, function = tensor(rng.random(1024, "float32")), getattr(_core, name)
+        pieces = [function(x[start : start + 3]).numpy() for start in range(0, 1024, 3)]
+        assert_array_equal(np.concatenate(pieces), function(x).numpy())
+
+    @pytest.mark.parametrize("sequence", ["uniform", "normal"])
+    @pytest.mark.parametrize("dtype", ["float32", "float64"])
+    def test_any_part_of_a_random_tensor_can_be_drawn_alone(self, sequence, dtype, threads):
+        def draw(shape, first, steps):
+            return _core.generate(sequence, shape, dtype, CPU, 7, 1, 0.3, 0.1, first, steps).numpy()
+
+        whole = draw([30, 2101], 0, [2101, 1])
+        assert len(np.unique(whole)) > 0.99 * whole.size
+        assert_array_equal(draw([20, 1500], 2104, [2101, 1]), whole[1:21, 3:1503])
+        assert_array_equal(draw([50, 30], 0, [1, 2101]), whole.T[:50])
+
+    @pytest.mark.parametrize("dtype", [np.dtype("float16"), np.dtype(ml_dtypes.bfloat16)], ids=str)
+    def test_16_bit_floats_round_to_nearest_even(self, dtype):
+        every = np.arange(2**16, dtype="uint16").view(dtype).astype("float32")
+        ties = every[:-1] / 2 + every[1:] / 2
+        x = np.concatenate([every, ties, np.nextafter(ties, 0), np.nextafter(ties, np.inf), SPECIAL])
+        actual = _core.cast(_core.cast(tensor(x), dtype.name), "float32")
+        assert_array_equal(actual.numpy(), x.astype(dtype).astype("float32"))
+
+    @pytest.mark.parametrize("shape", [(20_011,), (3, 9001), (1031, 37), (70, 300), (5, 67, 65), (4001, 3, 2)], ids=str)
+    def test_elementwise_ops_and_copies_take_any_layout(self, shape, rng, threads):
+        for dtype in ["int8", "float16", "float32", "float64", "complex128"] * 2:
+            (x, tx), (out, target) = scattered(rng, shape, dtype), scattered(rng, shape, dtype)
+            y, ty = scattered(rng, [size if rng.random() < 0.6 else 1 for size in shape], rng.choice([dtype, "int8"]))
+            assert_array_equal((tx * ty).numpy(), x * y)
+            assert_array_equal(target.add_(ty).numpy(), out + y)
+            _core.assign(target, ty)
+            assert_array_equal(target.numpy(), np.broadcast_to(y, shape))
+
+    @pytest.mark.parametrize(
+        "shape", [(1, 70_001, 1), (2, 9001, 3), (901, 131, 1), (1, 301, 130), (2, 7, 4101), (3001, 3, 5)], ids=str
+    )
+    @pytest.mark.parametrize("dtype", ["int16", "float32", "float64"])
+    def test_reductions_cross_their_blocks(self, shape, dtype, rng, threads):
+        x = rng.integers(-99, 99, shape).astype(dtype)
+        assert_array_equal(_core.reduce("sum", tensor(x), [1], False).numpy(), x.sum(1))
+        if dtype != "int16":
+            x.flat[rng.integers(x.size, size=2)] = np.nan
+        for kind in ["max", "min", "argmax", "argmin"]:
+            assert_array_equal(_core.reduce(kind, tensor(x), [1], False).numpy(), getattr(x, kind)(1))
+
+    @pytest.mark.parametrize("width", [1, 2, 32])
+    def test_long_float32_sums_stay_accurate(self, width):
+        rows = 2**22 // width
+        total = _core.reduce("sum", _core.full([rows, width], 0.1, "float32", CPU), [0], False)
+        assert_allclose(total.numpy(), rows * 0.1, rtol=1e-6)
+
+    @pytest.mark.parametrize(
+        "sizes",
+        [(1, 70, 333), (2, 500, 67), (11, 35, 150), (300, 401, 1), (67, 1, 19), (131, 401, 771), (1024, 20, 130)],
+        ids=str,
+    )
+    @pytest.mark.parametrize("dtype", ["int32", "float16", "float32", "float64", "complex64"])
+    def test_matrix_products_cross_their_blocks(self, sizes, dtype, rng, threads):
+        m, k, n = sizes
+        a, b, bias = (rng.integers(-3, 4, shape).astype("float64") for shape in [(m, k), (k, n), (n,)])
+        if dtype == "complex64":
+            a, b = a + 1j * a[::-1], b - 1j * b[::-1]
+        lefts, rights = ([tensor(x.astype(dtype)), tensor(x.T.astype(dtype, order="C")).T] for x in (a, b))
+        product = a @ b
+        for left in lefts:
+            for right in rights:
+                assert_array_equal(_core.matmul(left, right).numpy(), product)
+                assert_array_equal(_core.linear(left, right, tensor(bias.astype(dtype))).numpy(), product + bias)
+
+    @pytest.mark.parametrize("batch", [2, 5, 13])
+    def test_stacks_of_matrices_split_over_threads(self, batch, rng, threads):
+        a, b = rng.standard_normal((batch, 45, 70), "float32"), rng.standard_normal((batch, 70, 83), "float32")
+        assert_near(_core.matmul(tensor(a), tensor(b)), a.astype("float64") @ b)
+
+    @pytest.mark.parametrize("shape", [(1001, 13), (7, 9001)], ids=str)
+    @pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
+    def test_fused_row_kernels_take_rows_of_any_length(self, shape, dtype, rng, threads):
+        x, grad, weight = (rng.standard_normal(s).astype(dtype).astype("float64") for s in (shape, shape, shape[1:]))
+        labels = rng.integers(shape[1], size=shape[0])
+        p, chosen = scipy.special.softmax(x, 1), np.arange(shape[1]) == labels[:, None]
+        rstd = (x.var(1, keepdims=True) + 1e-5) ** -0.5
+        unit, unit_grad = (x - x.mean(1, keepdims=True)) * rstd, grad * weight
+        along = unit * (unit * unit_grad).mean(1, keepdims=True)
+        scale = tensor(weight.astype(dtype), grad=True)
+
+        def check(function, expected, expected_grad, upstream=grad):
+            leaf = tensor(x.astype(dtype), grad=True)
+            out = function(leaf)
+            out.backward(tensor(upstream).astype(out.dtype))
+            assert_near(out.astype(dtype), expected)
+            assert_near(leaf.grad, expected_grad)
+
+        check(lambda t: _core.softmax(t, 1, False), p, p * (grad - (p * grad).sum(1, keepdims=True)))
+        check(lambda t: _core.softmax(t, 1, True), np.log(p), grad - p * grad.sum(1, keepdims=True))
+        loss, loss_grad = -np.log(p[chosen]), (p - chosen) * grad[:, :1]
+        check(lambda t: _core.cross_entropy(t, tensor(labels), -100, "none"), loss, loss_grad, grad[:, 0])
+        norm_grad = rstd * (unit_grad - unit_grad.mean(1, keepdims=True) - along)
+        check(lambda t: _core.norm(t, 1, scale, None, 1e-5, True), unit * weight, norm_grad)
+        assert_near(scale.grad, (grad * unit).sum(0))
+
+    @pytest.mark.parametrize(("queries", "keys", "key_heads"), [(1, 200, 2), (70, 33, 1), (261, 301, 1)])
+    @pytest.mark.parametrize("causal", [False, True])
+    @pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
+    def test_attention_crosses_its_blocks(self, queries, keys, key_heads, causal, dtype, rng, threads):
+        shapes = [(2, queries, 2, 19), (2, keys, key_heads, 19), (2, keys, key_heads, 70)]
+        mask = rng.standard_normal((queries, keys)).astype(dtype)
+        mask[mask < 0] = -np.inf
+        assert_attention_matches(rng, shapes, dtype, None, causal)
+        assert_attention_matches(rng, shapes, dtype, mask, causal)
+
+    def test_attention_gradients_survive_a_finite_mask_on_every_key(self, rng):
+        mask = np.zeros((40, 130), "float32")
+        mask[3] = np.finfo("float32").min
+        assert_attention_matches(rng, [(1, 40, 2, 8), (1, 130, 2, 8), (1, 130, 2, 8)], "float32", mask)
+
+
+@pytest.mark.parametrize("name", INSTRUCTION_SETS[: INSTRUCTION_SETS.index(_core.cpu_instruction_set())])
+def test_each_narrower_instruction_set_gives_right_answers(name):
+    code = f"""
+        import pytest
+        assert _core.cpu_instruction_set() == {name!r}
+        raise SystemExit(pytest.main(["-qx", "-p", "no:cacheprovider", {__file__ + "::TestLoops"!r}]))
+    """
+    done = run_python(code, PADDLE_DIST_CPU_ISA=name)
+    assert done.returncode == 0, done.stdout + done.stderr
+
+
+@pytest.mark.parametrize(
+    ("name", "value"), [("PADDLE_DIST_CPU_ISA", "mmx"), *(("OMP_NUM_THREADS", v) for v in ["0", "2.5", "many"])]
+)
+def test_a_bad_switch_is_refused_by_name(name, value):
+    done = run_python("paddle.ones([100_000]).exp()", **{name: value})
+    assert re.search(f"ValueError: .*{name} is '{value}'", done.stderr)
+
+
+def test_the_thread_count_follows_the_environment_then_the_affinity_mask():
+    code = "os.sched_setaffinity(0, [min(os.sched_getaffinity(0))]); print(_core.cpu_threads())"
+    assert [output_of(code, OMP_NUM_THREADS=value) for value in ("3", "5,2", "")] == [["3"], ["5"], ["1"]]
+
+
+def test_one_pool_starts_at_need_and_blas_brings_no_other():
+    code = """
+        def show():
+            print(len(os.listdir("/proc/self/task")), "scipy_openblas32" in open("/proc/self/maps").read())
+        paddle.ones([16]).exp()
+        show()
+        x = paddle.ones([300, 300], "complex64")
+        assert (x @ x).numpy()[0, 0] == 300
+        show()
+    """
+    # NumPy's own BLAS reads the variable as it is imported, and ours later.
+    code = "os.environ['OPENBLAS_NUM_THREADS'] = '2'\n" + textwrap.dedent(code)
+    assert output_of(code, OMP_NUM_THREADS="3", OPENBLAS_NUM_THREADS="1") == ["1", "False", "3", "True"]
+
+
+def test_a_forked_child_computes_even_if_the_parent_was_busy():
+    code = """
+        import signal, threading
+        x = paddle.ones([300, 300])
+        def work():
+            return float((x @ x).mean())
+        def keep_busy():
+            while not done:
+                work()
+        done, statuses = False, set()
+        busy = threading.Thread(target=keep_busy)
+        busy.start()
+        for _ in range(10):
+            if os.fork() == 0:
+                signal.alarm(30)
+                os._exit(not (work() == 300 and len(os.listdir("/proc/self/task")) == 3))
+            statuses.add(os.wait()[1])
+        done = True
+        busy.join()
+        print(*statuses)
+    """
+    assert output_of(code, OMP_NUM_THREADS="3") == ["0"]
+
+
+def test_concurrent_callers_get_the_same_bits_as_one(rng, set_threads):
+    set_threads(4)
+    values = rng.standard_normal((400, 200), "float32")
+
+    def gradient(_):
+        weight = tensor(values[:200], grad=True)
+        _core.norm(tensor(values) @ weight, 1, weight[0], None, 1e-5, True).tanh().sum().backward()
+        return weight.grad.numpy().tobytes()
+
+    with ThreadPoolExecutor(3) as callers:
+        assert set(callers.map(gradient, range(60))) == {gradient(0)}
+
+
+def test_an_error_in_any_thread_reaches_the_caller_and_spares_the_pool(set_threads):
+    set_threads(4)
+    x = np.arange(1, 100_001)
+    for position in (0, 40_000, 99_999):
+        with pytest.raises(ZeroDivisionError, match=f"integer {position + 1} "):
+            tensor(x) // tensor((x <= position).astype("int64"))
+    assert_array_equal((tensor(x) // 7).numpy(), x // 7)
+
+
+def test_sums_by_index_split_over_threads(rng, threads):
+    values, index = rng.standard_normal((2, 900, 40), "float32"), rng.integers(-7, 7, 900)
+    expected = np.zeros((2, 7, 40), "float32")
+    out = _core.put(tensor(expected), tensor(index), 1, tensor(values), True)
+    np.add.at(expected, (slice(None), index), values)
+    assert_array_equal(out.numpy(), expected)
+
+
+def test_an_optimizer_step_reaches_each_element_once(rng, threads):
+    grads = [rng.integers(1, 9, size).astype("float32") for size in (5, 30_001, 77, 9000, 1)]
+    weights = [tensor(np.zeros_like(grad)) for grad in grads]
+    _core.update("sgd", weights, [tensor(grad) for grad in grads], [], None, None, 1.0)
+    assert_array_equal(np.concatenate([weight.numpy() for weight in weights]), -np.concatenate(grads))
+    assert float(_core.sum_squares(weights)) == sum(np.square(grad).sum() for grad in grads)
+
+
+def test_live_tensors_never_share_memory(rng):
+    live = {}
+    for number in range(600):
+        live[rng.integers(30)] = number, _core.full([int(2 ** rng.uniform(4, 18))], number, "int32", CPU)
+        if number % 100 == 99:
+            _core.empty_cache(CPU)
+            assert all((x.numpy() == value).all() for value, x in live.values())
+
+
+def test_changing_shapes_neither_fault_nor_grow_the_cache():
+    code = """
+        rng = np.random.default_rng(0)
+        def faults_in(steps):
+            before = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
+            for _ in range(steps):
+                live = [paddle.ones([int(size)]) for size in rng.integers(5_000, 500_000, 8)]
+            return resource.getrusage(resource.RUSAGE_SELF).ru_minflt - before
+        faults_in(200)
+        stats = _core.memory_stats(-1)
+        print(faults_in(200), stats["peak_reserved"] / stats["peak_allocated"])
+    """
+    faults, overhead = map(float, output_of(code))
+    assert faults < 2000  # Fresh pages would take 400,000.
+    assert overhead < 1.5
+
+
+def test_memory_goes_back_to_the_system_on_request_and_after_a_peak():
+    code = """
+        def resident_mib():
+            return int(open("/proc/self/statm").read().split()[1]) * resource.getpagesize() >> 20
+        start = resident_mib()
+        big, pin = paddle.ones([50_000_000]), paddle.ones([10_000])
+        del big
+        print(resident_mib() - start)
+        _core.empty_cache(-1)
+        print(resident_mib() - start)
+        paddle.ones([50_000_000])
+        for _ in range(2):
+            time.sleep(2.05)
+            paddle.ones([10_000])
+        print(resident_mib() - start)
+    """
+    cached, emptied, later = map(int, output_of(code))
+    assert cached > 180
+    assert max(emptied, later) < 30
+
+
+def test_running_out_of_memory_is_an_error_and_not_the_end():
+    code = """
+        size = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
+        resource.setrlimit(resource.RLIMIT_AS, (size + (400 << 20),) * 2)
+        try:
+            paddle.ones([200_000_000])
+        except MemoryError as error:
+            print("800000000 bytes" in str(error), float(paddle.ones([1_000_000]).sum()))
+    """
+    assert output_of(code, OMP_NUM_THREADS="1") == ["True", "1000000.0"]
