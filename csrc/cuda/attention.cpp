@@ -37,20 +37,25 @@ void launch_tiled(Device& device, const char* name, const Array& x, i64 depth, c
 }  // namespace
 
 void CudaBackend::attention(const AttentionArgs& args) {
-  if (cudnn_.forward(args)) return;
-  launch_tiled(device_, "Attention", args.q, args.v.shape[3], attention_params(args));
+  AttentionParams p = attention_params(args);
+  // cuDNN does not take care of queries whose keys are all masked.
+  p.repair = cudnn_.forward(args);
+  if (p.repair && !args.mask) return;
+  launch_tiled(device_, "Attention", args.q, p.value_depth, p);
 }
 
 void CudaBackend::attention_grad(const AttentionArgs& args, const Array& grad, const Array& q_grad, const Array& k_grad,
                                  const Array& v_grad) {
-  const Array delta = Array::empty(args.lse.shape, args.lse.dtype, *this);
-  if (cudnn_.backward(args, {grad, q_grad, k_grad, v_grad, delta})) return;
+  const Array scratch = Array::empty({2, args.lse.numel()}, args.lse.dtype, *this);
   AttentionParams p = attention_params(args);
+  p.repair = cudnn_.backward(args, {grad, q_grad, k_grad, v_grad, scratch});
+  if (p.repair && !args.mask) return;
   p.grad = heads_of(grad);
   p.q_grad = heads_of(q_grad);
   p.k_grad = heads_of(k_grad);
   p.v_grad = heads_of(v_grad);
-  p.delta = delta.data();
+  p.delta = scratch.data();
+  p.factor = scratch.data<char>() + args.lse.nbytes();
   launch_tiled(device_, "AttentionQueryGrad", args.q, p.depth, p);
   launch_tiled(device_, "AttentionKeyGrad", args.k, std::max(p.depth, p.value_depth), p);
 }

@@ -11,6 +11,14 @@ void* CudaBackend::stream() {
   return device_.stream();
 }
 
+void CudaBackend::drain() noexcept {
+  try {
+    device_.wait();
+  } catch (const Error&) {
+    // The GPU has failed or is the parent process's, so nothing of ours is running, and the next call will say so.
+  }
+}
+
 void CudaBackend::order_before(void* other_stream) {
   const Owned event = device_.record();
   device_.driver.check(device_.driver.cuStreamWaitEvent(other_stream, event.get(), 0), "order two streams");

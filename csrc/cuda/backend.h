@@ -22,6 +22,7 @@ class CudaBackend final : public Backend {
   void* stream() override;
   void order_before(void* other_stream) override;
   void synchronize() override { device_.synchronize(); }
+  void drain() noexcept override;
   void upload(const void* host, const Array& out) override { device_.upload(host, out.data(), out.nbytes()); }
   void download(const Array& x, void* host) override { device_.download(x.data(), host, x.nbytes()); }
 

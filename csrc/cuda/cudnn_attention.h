@@ -11,7 +11,7 @@ namespace pd::cuda {
 
 struct AttentionGrads {
   const Array &out, &q, &k, &v;
-  const Array& delta;  // Scratch space, shaped as lse.
+  const Array& delta;  // Scratch space, at least as large as lse.
 };
 
 // Both calls return false, having queued nothing, for a problem that is left to the tiled kernels. Either side can

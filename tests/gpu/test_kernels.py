@@ -248,6 +248,19 @@ def test_attention_that_is_large_enough_for_cudnn(case):
     check_attention(*case)
 
 
+@pytest.mark.parametrize("size", [16, pytest.param(512, marks=on_real_gpu)])
+@pytest.mark.parametrize("hidden", [-1e9, -3e38])
+def test_a_query_under_a_huge_finite_mask_spreads_its_gradient_evenly(size, hidden):
+    mask = np.zeros((2, 1, size, size))
+    mask[1, 0, 3] = hidden
+    q, k, v = (put_on(GPU, noise(2, size, 4, 32, seed=seed), "bfloat16") for seed in range(3))
+    v.stop_gradient = False
+    out = _core.attention(q / 4, k, v, put_on(GPU, mask, "bfloat16"), None, False)
+    out[1, 3].sum().backward()
+    assert_close(values(out[1, 3]), values(v[1]).mean(0), "bfloat16")
+    np.testing.assert_allclose(values(v.grad), np.reshape([0, 1 / size], (2, 1, 1, 1)) + 0 * values(v), rtol=1e-2)
+
+
 @on_real_gpu
 @pytest.mark.parametrize("deterministic", [False, True])
 def test_attention_on_one_packed_projection(deterministic):

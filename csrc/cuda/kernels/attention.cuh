@@ -6,6 +6,11 @@
 
 namespace pd::cuda {
 
+template <class T>
+PD_FN T reciprocal_or_zero(T x) {
+  return x == 0 ? 0 : 1 / x;
+}
+
 template <class Stored, int C>
 struct AttentionBlock {
   using Params = AttentionParams;
@@ -40,6 +45,19 @@ struct AttentionBlock {
   }
   PD_FN i64 keys_seen() const { return p.causal ? math::minimum<i64>(p.keys, first + kSize) : p.keys; }
 
+  // Whether the block can leave its results as they are, given the `count` entries of lse that they depend on.
+  PD_FN bool sound(const T* lse, i64 count) const {
+    if (!p.repair) return false;
+    int spoilt = 0;
+#pragma unroll 1
+    for (i64 i = threadIdx.x; i < count; i += kThreads) spoilt |= !(lse[i] > -1024 && lse[i] < infinity<T>());
+    return sum_across<kThreads>(spoilt) == 0;
+  }
+  // The same, for all queries of the heads that share this one's keys.
+  PD_FN bool group_is_sound() const {
+    return sound(&per_query(p.lse, 0) - u32(head) % u32(p.group) * p.queries, p.group * p.queries);
+  }
+
   PD_FN static Scores dots(const View<Stored>& down, i64 row, const View<Stored>& across, i64 column) {
     Scores tile;
     tile.add_product(down.from(row, 0), across.from(column, 0).transposed());
@@ -51,7 +69,8 @@ struct AttentionBlock {
     if (!p.mask) return dot * T(p.scale);
     const i64* steps = p.mask_steps;
     const i64 at = batch * steps[0] + head * steps[1] + query * steps[2] + key * steps[3];
-    return dot * T(p.scale) + convert<T>(static_cast<const Stored*>(p.mask)[at]);
+    // Fused in each kernel alike, since beside a huge mask one rounding more would be a large difference.
+    return fma(dot, T(p.scale), convert<T>(static_cast<const Stored*>(p.mask)[at]));
   }
 
   PD_FN T weight(T dot, i64 query, i64 key, T lse) const {
@@ -67,8 +86,10 @@ struct Attention {
   using T = Wide<Stored>;
   static constexpr int R = B::R;
 
-  static PD_FN void run(const Params& p) {
+  PD_FN static void run(const Params& p) {
     const B block(p, p.queries, p.heads, true);
+    if (block.sound(&block.per_query(p.lse, block.first), math::minimum<i64>(B::kSize, p.queries - block.first)))
+      return;
     typename B::Result out;
     T top[R], sum[R] = {};
 #pragma unroll
@@ -97,7 +118,7 @@ struct Attention {
 #pragma unroll
     for (int r = 0; r < R; ++r) {
       const T total = sum_across<kSide>(sum[r]);
-      sum[r] = total == 0 ? 0 : 1 / total;
+      sum[r] = reciprocal_or_zero(total);
       const i64 query = block.first + out.row(r);
       if (query < p.queries && block.column + out.column(0) == 0)
         block.per_query(p.lse, query) = top[r] + math::log(total);
@@ -107,7 +128,7 @@ struct Attention {
   }
 };
 
-// Also writes delta, for AttentionKeyGrad.
+// Also writes delta and factor, for AttentionKeyGrad.
 template <class Stored, int C>
 struct AttentionQueryGrad {
   using Params = AttentionParams;
@@ -115,11 +136,12 @@ struct AttentionQueryGrad {
   using T = Wide<Stored>;
   static constexpr int R = B::R;
 
-  static PD_FN void run(const Params& p) {
+  PD_FN static void run(const Params& p) {
     const B block(p, p.queries, p.heads, true);
+    if (block.group_is_sound()) return;
     const auto grad = block.by_query(p.grad, p.value_depth), out = block.by_query(p.out, p.value_depth);
     typename B::Result q_grad;
-    T lse[R], delta[R] = {};
+    T lse[R], delta[R] = {}, sum[R] = {};
 #pragma unroll
     for (int r = 0; r < R; ++r) {
       const i64 query = block.first + q_grad.row(r);
@@ -129,7 +151,6 @@ struct AttentionQueryGrad {
       }
       delta[r] = sum_across<kSide>(delta[r]);
       lse[r] = query < p.queries ? block.per_query(p.lse, query) : 0;
-      if (query < p.queries && block.column + q_grad.column(0) == 0) block.per_query(p.delta, query) = delta[r];
     }
 
 #pragma unroll 1
@@ -137,11 +158,22 @@ struct AttentionQueryGrad {
       auto scores = B::dots(block.by_query(p.q, p.depth), block.first, block.by_key(p.k, p.depth), key);
       const auto pulls = B::dots(grad, block.first, block.by_key(p.v, p.value_depth), key);
       scores.each([&](T& x, int r, int c) {
-        x = block.weight(x, block.first + scores.row(r), key + scores.column(c), lse[r]) * (pulls.at[r][c] - delta[r]);
+        const T weight = block.weight(x, block.first + scores.row(r), key + scores.column(c), lse[r]);
+        sum[r] += weight;
+        x = weight * (pulls.at[r][c] - delta[r]);
       });
       q_grad.add_product(scores, block.by_key(p.k, p.depth).from(key, block.column));
     }
-    q_grad.each([&](T& x, int, int) { x *= T(p.scale); });
+
+#pragma unroll
+    for (int r = 0; r < R; ++r) {
+      sum[r] = reciprocal_or_zero(sum_across<kSide>(sum[r]));
+      const i64 query = block.first + q_grad.row(r);
+      if (query >= p.queries || block.column + q_grad.column(0) > 0) continue;
+      block.per_query(p.delta, query) = delta[r];
+      block.per_query(p.factor, query) = sum[r];
+    }
+    q_grad.each([&](T& x, int r, int) { x *= sum[r] * T(p.scale); });
     q_grad.write(block.by_query(p.q_grad, p.depth).from(block.first, block.column));
   }
 };
@@ -153,8 +185,9 @@ struct AttentionKeyGrad {
   using B = AttentionBlock<Stored, C>;
   using T = Wide<Stored>;
 
-  static PD_FN void run(const Params& p) {
+  PD_FN static void run(const Params& p) {
     B block(p, p.keys, u32(p.heads) / u32(p.group), false);
+    if (block.group_is_sound()) return;
     const auto k = block.by_key(p.k, p.depth), v = block.by_key(p.v, p.value_depth);
     const i64 first_head = block.head;
     typename B::Result k_grad, v_grad;
@@ -170,7 +203,8 @@ struct AttentionKeyGrad {
         };
         auto scores = B::dots(k, block.first, q, first);
         scores.each([&](T& x, int r, int c) {
-          x = block.weight(x, first + scores.column(c), block.first + scores.row(r), of_query(p.lse, c));
+          x = block.weight(x, first + scores.column(c), block.first + scores.row(r), of_query(p.lse, c)) *
+              of_query(p.factor, c);
         });
         v_grad.add_product(scores, grad.from(first, block.column));
         const auto pulls = B::dots(v, block.first, grad, first);

@@ -21,7 +21,7 @@ struct CrossEntropy {
   using Params = CrossEntropyParams;
   using T = Wide<Stored>;
 
-  static PD_FN void run(const Params& p) {
+  PD_FN static void run(const Params& p) {
     const i64 row = thread_index() / G, n = row < p.rows ? p.classes : 0;
     const Stored* logits = static_cast<const Stored*>(p.logits) + row * n;
     T top = -infinity<T>(), sum = 0;
@@ -53,7 +53,7 @@ struct CrossEntropyGrad {
   using Params = CrossEntropyParams;
   using T = Wide<Stored>;
 
-  static PD_FN void run(const Params& p) {
+  PD_FN static void run(const Params& p) {
     const i64 row = thread_index() / G;
     if (row >= p.rows) return;
     const i64 label = static_cast<const Label*>(p.labels)[row];

@@ -21,7 +21,7 @@ PD_FN void for_each_position(const GenerateParams& p, F f) {
 
 struct Positions {
   using Params = GenerateParams;
-  static PD_FN void run(const Params& p) {
+  PD_FN static void run(const Params& p) {
     for_each_position(p, [&](i64 i, i64 position) { static_cast<i64*>(p.out)[i] = position; });
   }
 };
@@ -31,7 +31,7 @@ struct Random {
   using Params = GenerateParams;
   using T = Wide<Out>;
 
-  static PD_FN void run(const Params& p) {
+  PD_FN static void run(const Params& p) {
     constexpr int kLanes = math::kRandomLanes<T>;
     u64 held = ~u64(0);
     math::RandomBlock block{};

@@ -29,7 +29,7 @@ template <int kBytes, class Index>
 struct Take {
   using Params = IndexParams;
   using Unit = Words<kBytes>;
-  static PD_FN void run(const Params& p) {
+  PD_FN static void run(const Params& p) {
     const Place place(p);
     if (place.outer >= p.outer) return;
     const i64 slot = checked_slot<Index>(p, place.j);
@@ -43,7 +43,7 @@ template <class T, class Index>
 struct AddAtomically {
   using Params = IndexParams;
   using Atom = Either<is_same<T, i64>, unsigned long long, T>;
-  static PD_FN void run(const Params& p) {
+  PD_FN static void run(const Params& p) {
     const Place place(p);
     if (place.outer >= p.outer) return;
     const i64 slot = checked_slot<Index>(p, place.j);
@@ -57,7 +57,7 @@ template <class Index>
 struct SortIndices {
   using Params = SortParams;
 
-  static PD_FN void step(const Params& p, i64 run, i64 gap) {
+  PD_FN static void step(const Params& p, i64 run, i64 gap) {
     const i64 first = i64(blockIdx.x) * (kSortChunk / 2), last = math::minimum(first + kSortChunk / 2, p.padded / 2);
     for (i64 pair = first + threadIdx.x; pair < last; pair += kThreads) {
       const i64 low = 2 * pair - (pair & (gap - 1));
@@ -70,7 +70,7 @@ struct SortIndices {
     }
   }
 
-  static PD_FN void run(const Params& p) {
+  PD_FN static void run(const Params& p) {
     if (p.first_gap >= kSortChunk) return step(p, p.first_run, p.first_gap);
     if (p.first_run == 2) {
       const i64 first = i64(blockIdx.x) * kSortChunk;
@@ -92,7 +92,7 @@ template <int kBytes>
 struct Put {
   using Params = IndexParams;
   using Unit = Words<kBytes>;
-  static PD_FN void run(const Params& p) {
+  PD_FN static void run(const Params& p) {
     const Place place(p);
     if (place.outer >= p.outer) return;
     const SortKey key = p.keys[place.j];
@@ -106,7 +106,7 @@ struct Put {
 template <class T>
 struct AddInOrder {
   using Params = IndexParams;
-  static PD_FN void run(const Params& p) {
+  PD_FN static void run(const Params& p) {
     const Place place(p);
     if (place.outer >= p.outer) return;
     const i64 slot = p.keys[place.j].slot;

@@ -13,7 +13,7 @@ struct Elementwise {
     i64 out, inputs[N];
   };
 
-  static PD_FN Offsets locate(const Params& p, u64 pack) {
+  PD_FN static Offsets locate(const Params& p, u64 pack) {
     Offsets at{};
     const auto advance = [&](int axis, i64 steps) {
       at.out += steps * p.axis[axis].out;
@@ -34,7 +34,7 @@ struct Elementwise {
   }
 
   template <class In>
-  static PD_FN void read(const Params& p, int k, const Offsets& at, T (&operands)[V][N]) {
+  PD_FN static void read(const Params& p, int k, const Offsets& at, T (&operands)[V][N]) {
     const int access = kAccess >> 2 * k & 3;
     const In* data = static_cast<const In*>(p.inputs[k].data) + at.inputs[k];
     Pack<In, V> pack;
@@ -46,7 +46,7 @@ struct Elementwise {
     for (int v = 0; v < V; ++v) operands[v][k] = convert<T>(pack[access == ByPack ? v : 0]);
   }
 
-  static PD_FN void run(const Params& p) {
+  PD_FN static void run(const Params& p) {
     const i64 first = i64(blockIdx.x) * (U * kThreads) + threadIdx.x;
     if (first >= p.packs) return;
     // A pack past the end reads the first again, so that no branch stands between the loads.
@@ -74,7 +74,7 @@ struct Elementwise {
 template <Row kRow, int kPart, int kReads>
 struct Formula {
   template <class T>
-  static PD_FN auto apply(const T* operands) {
+  PD_FN static auto apply(const T* operands) {
     T all[kMaxInputs];
 #pragma unroll
     for (int i = 0; i < kMaxInputs; ++i) all[i] = kReads >> i & 1 ? *operands++ : T(0);
@@ -84,7 +84,7 @@ struct Formula {
 
 struct Identity {
   template <class T>
-  static PD_FN T apply(const T* operands) {
+  PD_FN static T apply(const T* operands) {
     return operands[0];
   }
 };

@@ -158,10 +158,13 @@ struct AttentionParams {
   Heads q, k, v, out, grad, q_grad, k_grad, v_grad;
   const void* mask;
   i64 mask_steps[4];
-  void *lse, *delta;  // [batch, head, query]. Delta is the dot product of out and grad.
+  // These are [batch, head, query]. Delta is the dot product of out and grad. The factor makes exp(score - lse) sum to
+  // one where rounding has spoilt lse, as it does when a mask such as -1e9 covers all of a query's keys.
+  void *lse, *delta, *factor;
   i64 heads, group, queries, keys, depth, value_depth;
   double scale;
   bool causal;
+  bool repair;  // The results are there already, and only those that such a query touches are to be made again.
 };
 
 // Tiled kernels lay their threads out as a square of this side. Each holds a few rows and columns of the tile.

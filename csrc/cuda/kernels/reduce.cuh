@@ -6,15 +6,15 @@ namespace pd::cuda {
 template <class T>
 struct Plain {
   using State = T;
-  static PD_FN State lift(T x, i64) { return x; }
-  static PD_FN T finish(State state, double) { return state; }
+  PD_FN static State lift(T x, i64) { return x; }
+  PD_FN static T finish(State state, double) { return state; }
 };
 
 template <class T>
 struct Sum : Plain<T> {
-  static PD_FN T identity() { return T(0); }
-  static PD_FN T combine(T a, T b) { return a + b; }
-  static PD_FN T finish(T sum, double scale) {
+  PD_FN static T identity() { return T(0); }
+  PD_FN static T combine(T a, T b) { return a + b; }
+  PD_FN static T finish(T sum, double scale) {
     if constexpr (is_complex_type<T>)
       return T(sum.re * scale, sum.im * scale);
     else if constexpr (is_float_type<T>)
@@ -26,19 +26,19 @@ struct Sum : Plain<T> {
 
 template <class T>
 struct Prod : Plain<T> {
-  static PD_FN T identity() { return T(1); }
-  static PD_FN T combine(T a, T b) { return a * b; }
+  PD_FN static T identity() { return T(1); }
+  PD_FN static T combine(T a, T b) { return a * b; }
 };
 
 template <class T, bool kMax>
 struct Extreme : Plain<T> {
-  static PD_FN T identity() {
+  PD_FN static T identity() {
     if constexpr (is_float_type<T>)
       return kMax ? -infinity<T>() : infinity<T>();
     else
       return (u64(1) << 63) - !kMax;
   }
-  static PD_FN T combine(T a, T b) { return kMax ? math::maximum(a, b) : math::minimum(a, b); }
+  PD_FN static T combine(T a, T b) { return kMax ? math::maximum(a, b) : math::minimum(a, b); }
 };
 
 template <class T, bool kMax>
@@ -47,13 +47,13 @@ struct ArgExtreme {
     T value;
     i64 index;
   };
-  static PD_FN State identity() { return {Extreme<T, kMax>::identity(), ~u64(0) >> 1}; }
-  static PD_FN State lift(T x, i64 index) { return {x, index}; }
-  static PD_FN bool beats(T a, T b) { return (kMax ? a > b : a < b) || (a != a && b == b); }
-  static PD_FN State combine(State a, State b) {
+  PD_FN static State identity() { return {Extreme<T, kMax>::identity(), ~u64(0) >> 1}; }
+  PD_FN static State lift(T x, i64 index) { return {x, index}; }
+  PD_FN static bool beats(T a, T b) { return (kMax ? a > b : a < b) || (a != a && b == b); }
+  PD_FN static State combine(State a, State b) {
     return beats(b.value, a.value) || (!beats(a.value, b.value) && b.index < a.index) ? b : a;
   }
-  static PD_FN i64 finish(State state, double) { return state.index; }
+  PD_FN static i64 finish(State state, double) { return state.index; }
 };
 
 template <class T>
@@ -75,7 +75,7 @@ struct Reduce {
   using Item = Either<kMerge, State, In>;
   static constexpr int kColumns = kAlong ? 1 : V, kRows = V / kColumns;
 
-  static PD_FN void run(const Params& p) {
+  PD_FN static void run(const Params& p) {
     const int t = threadIdx.x, plane = p.width * p.height, y = t % plane / p.width;
     const u32 column_blocks = ceil_div(p.inner, kColumns * p.width);
     const i64 outer = i64(blockIdx.x / column_blocks) * (kThreads / plane) + t / plane;

@@ -9,11 +9,11 @@ struct Rows {
   using Values = Pack<T, V>;
   static constexpr int kGroups = kThreads / G, kHeld = K ? K : 1;
 
-  static PD_FN i64 group() { return i64(blockIdx.x) * kGroups + threadIdx.x / G; }
+  PD_FN static i64 group() { return i64(blockIdx.x) * kGroups + threadIdx.x / G; }
 
   // Calls f(k, column) for this thread's packs. Threads past the last row pass n = 0, and still join each reduction.
   template <class F>
-  static PD_FN void each(i64 n, F f) {
+  PD_FN static void each(i64 n, F f) {
     const int first = threadIdx.x % G * V;
     if constexpr (K > 0) {
 #pragma unroll
@@ -38,12 +38,12 @@ struct Rows {
 
   // These call f with the elements of some packs, one from each.
   template <class F, class... Packs>
-  static PD_FN void visit(F f, const Packs&... packs) {
+  PD_FN static void visit(F f, const Packs&... packs) {
 #pragma unroll
     for (int v = 0; v < V; ++v) f(packs[v]...);
   }
   template <class F, class... Packs>
-  static PD_FN Values transform(F f, const Packs&... packs) {
+  PD_FN static Values transform(F f, const Packs&... packs) {
     Values results;
 #pragma unroll
     for (int v = 0; v < V; ++v) results[v] = f(packs[v]...);
@@ -51,7 +51,7 @@ struct Rows {
   }
 
   template <class Param>
-  static PD_FN Values parameter(const void* data, i64 column, T absent) {
+  PD_FN static Values parameter(const void* data, i64 column, T absent) {
     return data ? cast<T>(load<V>(static_cast<const Param*>(data) + column)) : transform([&] { return absent; });
   }
 };
@@ -62,7 +62,7 @@ struct Softmax {
   using R = Rows<Stored, V, G, K>;
   using T = Wide<Stored>;
 
-  static PD_FN void run(const Params& p) {
+  PD_FN static void run(const Params& p) {
     const i64 row = R::group(), n = row < p.rows ? p.n : 0;
     const typename R::Line x(p.x, row, n);
     T top = -infinity<T>(), sum = 0;
@@ -84,7 +84,7 @@ struct SoftmaxGrad {
   using R = Rows<Stored, V, G, K>;
   using T = Wide<Stored>;
 
-  static PD_FN void run(const Params& p) {
+  PD_FN static void run(const Params& p) {
     const i64 row = R::group(), n = row < p.rows ? p.n : 0;
     const typename R::Line y(p.x, row, n), grad(p.grad, row, n);
     T sum = 0;
@@ -103,7 +103,7 @@ struct Norm {
   using R = Rows<Stored, V, G, K>;
   using T = Wide<Stored>;
 
-  static PD_FN void run(const Params& p) {
+  PD_FN static void run(const Params& p) {
     const i64 row = R::group(), n = row < p.rows ? p.n : 0;
     const typename R::Line x(p.x, row, n);
     T mean = 0, squares = 0;
@@ -134,12 +134,12 @@ struct NormGrad {
   using T = Wide<Stored>;
   using Values = typename R::Values;
 
-  static PD_FN T* partial_row(const Params& p, int which) {
+  PD_FN static T* partial_row(const Params& p, int which) {
     const i64 row = K > 0 ? which * gridDim.x + blockIdx.x : which * i64(gridDim.x) * R::kGroups + R::group();
     return static_cast<T*>(p.partials) + row * p.n;
   }
 
-  static PD_FN void sum_over_groups(const Params& p, int which, const Values (&sums)[R::kHeld]) {
+  PD_FN static void sum_over_groups(const Params& p, int which, const Values (&sums)[R::kHeld]) {
     __shared__ T shared[R::kGroups][G * V];
 #pragma unroll
     for (int k = 0; k < K; ++k) {
@@ -156,7 +156,7 @@ struct NormGrad {
     }
   }
 
-  static PD_FN void run(const Params& p) {
+  PD_FN static void run(const Params& p) {
     Values sums[2][R::kHeld] = {};
     const auto add = [&](int which, int k, i64 c, const Values& terms) {
       const auto plus = [](T a, T b) { return a + b; };

@@ -47,8 +47,8 @@ template <class T, int R, int C>
 struct Tile {
   T at[R][C];
 
-  static PD_FN int row(int r) { return threadIdx.x / kSide * R + r; }
-  static PD_FN int column(int c) { return threadIdx.x % kSide * C + c; }
+  PD_FN static int row(int r) { return threadIdx.x / kSide * R + r; }
+  PD_FN static int column(int c) { return threadIdx.x % kSide * C + c; }
 
   // Calls f(element, r, c).
   template <class F>
@@ -120,7 +120,7 @@ struct Matmul {
   using T = Either<is_half_type<Stored>, float, Stored>;
   static constexpr int R = tile_rows_per_thread(sizeof(T)), kSize = kSide * R;
 
-  static PD_FN void run(const Params& p) {
+  PD_FN static void run(const Params& p) {
     const u32 across = ceil_div(p.n, kSize), down = ceil_div(p.m, kSize);
     const i64 batch = blockIdx.x / across / down, i = i64(blockIdx.x / across % down) * kSize;
     const i64 j = i64(blockIdx.x % across) * kSize;

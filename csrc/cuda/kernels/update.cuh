@@ -32,7 +32,7 @@ struct Update {
   using T = Wide<Weight>;
   static constexpr int kStates = math::state_count(math::Rule(kRule));
 
-  static PD_FN void run(const Params& p) {
+  PD_FN static void run(const Params& p) {
     const math::Hyper<T> hyper = p.hyper.template as<T>();
     T scale = 1;
     if (p.grad_scale) {
@@ -64,7 +64,7 @@ struct SumSquares {
   using Params = SumSquaresParams;
   using T = Wide<Stored>;
 
-  static PD_FN void run(const Params& p) {
+  PD_FN static void run(const Params& p) {
     T sum = 0;
     for_each_pack(p.table, [&](auto width, void* const* arrays, i64 i) {
       const auto x = cast<T>(load<decltype(width)::kSize>(static_cast<const Stored*>(arrays[0]) + i));
