@@ -77,7 +77,7 @@ def random(name: str, *shape: int) -> np.ndarray:
 def initial_value(name: str, shape: tuple[int, ...]) -> np.ndarray:
     """A parameter's start, the same in every framework. Linear weights are [inputs, outputs]."""
     if len(shape) > 1:
-        return random(name, *shape) * np.float32(0.02)
+        return np.asarray(0.02 * random(name, *shape))
     return np.full(shape, name.endswith("weight"), np.float32)
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from paddle_dist import _core, device
+from paddle_dist.device.places import Place, place_of, resolve
 from paddle_dist.io.dataset import IterableDataset, TensorDataset
 from paddle_dist.io.sampler import BatchSampler, batch_count, batched, check_count
 from paddle_dist.tensor import Tensor, stack, to_tensor
@@ -44,11 +44,11 @@ def default_collate_fn(batch: Sequence[Any]) -> Any:
     raise TypeError(f"DataLoader: a {type(first).__name__} cannot be batched; return arrays, or pass a collate_fn.")
 
 
-def _placed(batch: Any, place: int) -> Any:
+def _placed(batch: Any, place: Place) -> Any:
     if isinstance(batch, np.ndarray) and batch.dtype.kind not in "OSU":
-        return _core.transfer(to_tensor(batch, place="cpu"), place)
+        return to_tensor(batch, place=place)
     if isinstance(batch, Tensor):
-        return _core.transfer(batch, place)
+        return batch.to(place)
     if isinstance(batch, Mapping):
         return {key: _placed(field, place) for key, field in batch.items()}
     if isinstance(batch, list | tuple):
@@ -107,7 +107,7 @@ class DataLoader:
         self.batch_sampler: Any = batch_sampler
         if batch_sampler is None and not self._is_stream:
             self.batch_sampler = BatchSampler(dataset, None, shuffle, self.batch_size, drop_last)
-        self._place = None if places is None else device.resolve(places)
+        self._place = places
 
     def __len__(self) -> int:
         if self._is_stream:
@@ -128,7 +128,7 @@ class DataLoader:
 
     def __iter__(self) -> Iterator[Any]:
         # A generator, so that a StopIteration from the dataset's own code is an error and not the epoch's end.
-        place = device.current() if self._place is None else self._place
+        place = place_of(resolve(self._place))
         if self._is_stream:
             for samples in batched(self.dataset, self.batch_size, self.drop_last):
                 yield _placed(self._collate(samples), place)

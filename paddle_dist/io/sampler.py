@@ -78,7 +78,7 @@ class RandomSampler(Sampler[int]):
     def __iter__(self) -> Iterator[int]:
         if self.generator is not None:
             return itertools.islice(self.generator, self.num_samples)
-        return iter(np.random.choice(len(self.data_source), self.num_samples, self.replacement).tolist())
+        return map(int, np.random.choice(len(self.data_source), self.num_samples, self.replacement))
 
     def __len__(self) -> int:
         return self.num_samples
@@ -113,7 +113,7 @@ class WeightedRandomSampler(Sampler[int]):
 
     def __iter__(self) -> Iterator[int]:
         chances = self.weights / self.weights.sum()
-        return iter(np.random.choice(len(chances), self.num_samples, self.replacement, chances).tolist())
+        return map(int, np.random.choice(len(chances), self.num_samples, self.replacement, chances))
 
     def __len__(self) -> int:
         return self.num_samples

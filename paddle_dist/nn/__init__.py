@@ -2,6 +2,7 @@
 
 from paddle_dist.nn import functional, initializer
 from paddle_dist.nn.clip import ClipGradByGlobalNorm
+from paddle_dist.nn.layer import loss
 from paddle_dist.nn.layer.activation import GELU, LogSoftmax, ReLU, Sigmoid, SiLU, Silu, Softmax, Swish, Tanh
 from paddle_dist.nn.layer.common import Dropout, Embedding, Flatten, Identity, Linear
 from paddle_dist.nn.layer.container import LayerList, Sequential
@@ -36,4 +37,5 @@ __all__ = [
     "Tanh",
     "functional",
     "initializer",
+    "loss",
 ]

@@ -34,8 +34,9 @@ class ClipGradByGlobalNorm:
         counted = {index: grad for index, (param, grad) in enumerate(pairs) if getattr(param, "need_clip", True)}
         if counted:
             factor = self.factor(list(counted.values()))
-            for index, grad in counted.items():
-                pairs[index] = pairs[index][0], grad * factor
+            with auto_cast(enable=False):
+                for index, grad in counted.items():
+                    pairs[index] = pairs[index][0], grad * factor
         return pairs
 
     def __repr__(self) -> str:

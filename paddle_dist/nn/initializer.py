@@ -56,7 +56,7 @@ class Assign(Initializer):
         self._value = value
 
     def values(self, param: Tensor) -> Tensor:
-        value = to_tensor(self._value, dtype=param.dtype)
+        value = to_tensor(self._value, param.dtype, param.place)
         if value.size != param.size or (value.ndim == param.ndim and value.shape != param.shape):
             raise ValueError(f"Assign: a value of shape {value.shape} does not fit a parameter of shape {param.shape}.")
         return _core.reshape(value, param.shape)

@@ -1,6 +1,5 @@
 """Trainable tensors, and how they are described and made."""
 
-import copy
 import itertools
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
@@ -48,12 +47,8 @@ class Parameter(Tensor):
     def __repr__(self) -> str:
         return f"Parameter containing:\n{super().__repr__()}"
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self.detach(), self.trainable), vars(self)
-
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
-        twin = memo[id(self)] = type(self)(_core.cast(self.detach(), self.dtype), self.trainable)
-        vars(twin).update(copy.deepcopy(vars(self), memo))
+        twin = super().__deepcopy__(memo)
         twin.name = unique_name(f"{self.name}_deepcopy")
         return twin
 
@@ -112,7 +107,7 @@ def new_parameter(
     parameter = Parameter(_core.empty(shape, dtype, place), requires_grad=False)
     initialize = attr.initializer or default_initializer or (Constant() if is_bias else XavierUniform())
     initialize(parameter)
-    parameter.trainable = attr.trainable and parameter.dtype.label.startswith(("float", "bfloat", "complex"))
+    parameter.trainable = attr.trainable and (parameter.dtype.is_floating_point or parameter.dtype.is_complex)
     parameter.name = attr.name or unique_name(f"{owner}.{'b' if is_bias else 'w'}")
     parameter.optimize_attr["learning_rate"] = attr.learning_rate
     parameter.regularizer = attr.regularizer

@@ -39,12 +39,15 @@ class LRScheduler:
         self.state_keys()
         return {key: getattr(self, key) for key in self.keys}
 
-    def set_state_dict(self, state_dict: Mapping[str, Any]) -> None:
+    def _check_keys(self, state_dict: Mapping[str, Any]) -> None:
         if odd := state_dict.keys() ^ self.state_dict().keys():
             raise ValueError(
                 f"{type(self).__name__}.set_state_dict: the keys {sorted(odd)} are missing or surplus; "
                 "was the state saved from another kind of schedule?"
             )
+
+    def set_state_dict(self, state_dict: Mapping[str, Any]) -> None:
+        self._check_keys(state_dict)
         for key in self.keys:
             setattr(self, key, state_dict[key])
 
@@ -102,6 +105,7 @@ class LinearWarmup(LRScheduler):
         )
 
     def set_state_dict(self, state_dict: Mapping[str, Any]) -> None:
-        super().set_state_dict(state_dict)
+        self._check_keys(state_dict)
         if isinstance(self.learning_rate, LRScheduler):
             self.learning_rate.set_state_dict(state_dict["LinearWarmup_LR"])
+        super().set_state_dict(state_dict)

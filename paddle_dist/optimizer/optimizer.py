@@ -110,7 +110,7 @@ class Optimizer:
                 f"{type(self).__name__}: parameters must be a list of tensors or of groups that is not empty; "
                 "pass parameters=model.parameters()."
             )
-        for group in given if isinstance(given[0], Mapping) else [{"params": given}]:
+        for group in given if isinstance(given[0], Mapping) else [{"params": parameters if isinstance(parameters, set) else given}]:
             self._add_param_group(group)
 
     def _rate(self, value: float) -> float:

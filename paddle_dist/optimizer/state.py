@@ -52,7 +52,7 @@ def _key(position: int, name: str) -> str:
 
 def save(slots: Mapping[int, Slot], names: Sequence[str]) -> dict[str, Tensor]:
     """Keys hold a parameter's position in the optimizer, never its generated name."""
-    state = {}
+    state: dict[str, Tensor] = {}
     for position, slot in sorted(slots.items()):
         tensors = dict(zip(names, slot.states, strict=True), step=_core.full([], slot.steps, "int64", -1))
         if slot.master is not None:

@@ -115,8 +115,7 @@ def dropout(
     if p == 0 or (upscale and not training):
         return x
     if training:
-        # Shifted so that only the sign matters, which survives any cast that autocast makes.
-        kept = random.masks.draw("uniform", _mask_shape(x.shape, axis), "float32", x._device, 1.0, -p) >= 0
+        kept = random.masks.draw("uniform", _mask_shape(x.shape, axis), "float32", x._device) >= p
         result = _core.where(kept, x * (1 / (1 - p)) if upscale and p < 1 else x, 0)
     else:
         result = x * (1 - p)

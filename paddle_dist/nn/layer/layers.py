@@ -9,7 +9,7 @@ from typing import Any, Literal, Self, TypeVar, overload
 from paddle_dist import _core
 from paddle_dist import device as devices
 from paddle_dist.autograd import no_grad
-from paddle_dist.nn.layer.loading import checked_value, is_floating
+from paddle_dist.nn.layer.loading import checked_value
 from paddle_dist.nn.layer.members import Hook, HookRemoveHelper, Members
 from paddle_dist.nn.parameter import Init, ParamAttr, ParamAttrLike, Parameter, new_parameter, unique_name
 from paddle_dist.tensor import Tensor, dtypes
@@ -201,7 +201,7 @@ class Layer:
         """A new parameter, to be assigned to an attribute; or None if `attr` is False."""
         if attr is False:
             return None
-        place = devices.current() if device is None else devices.resolve(device)
+        place = devices.resolve(device)
         return new_parameter(self._full_name, shape, attr, dtype or self._dtype, is_bias, default_initializer, place)
 
     def full_name(self) -> str:
@@ -300,11 +300,11 @@ class Layer:
             device, dtype = None, device
         place = None if device is None else devices.resolve(device)
         wanted = None if dtype is None else to_dtype(dtype)
-        if wanted is not None and wanted.label not in _FLOATS:
+        if wanted is not None and not wanted.is_floating_point:
             raise TypeError(f"Layer.to: dtype={wanted.label} must be one of {', '.join(_FLOATS)}.")
 
         def convert(tensor: Tensor) -> Tensor:
-            if wanted is not None and tensor.dtype != wanted and is_floating(tensor):
+            if wanted is not None and tensor.dtype != wanted and tensor.dtype.is_floating_point:
                 tensor = _core.cast(tensor, wanted)
             return tensor if place is None else _core.transfer(tensor, place)
 

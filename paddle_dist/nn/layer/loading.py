@@ -4,25 +4,18 @@ from typing import Any
 
 import numpy as np
 
-from paddle_dist import _core
 from paddle_dist.tensor import Tensor, to_tensor
-
-
-def is_floating(tensor: Tensor) -> bool:
-    return "float" in tensor.dtype.label
 
 
 def checked_value(call: str, key: str, value: Any, target: Tensor) -> Tensor:
     """`value` as a tensor that can be written over `target`, or an error that names `key`."""
-    if isinstance(value, np.ndarray) and value.dtype == np.uint16:  # How Paddle's files hold bfloat16.
-        value = _core.reinterpret(to_tensor(value.view(np.int16), place="cpu"), "bfloat16")
-    elif isinstance(value, np.ndarray | np.generic):
+    if isinstance(value, np.ndarray | np.generic):
         value = to_tensor(value, place="cpu")
     if not isinstance(value, Tensor):
         raise TypeError(f"{call}: {key!r} is a {type(value).__name__}; it must be a Tensor or a NumPy array.")
     if value.shape != target.shape:
         hint = " Linear weights are [in, out]: transpose it." if value.shape[::-1] == target.shape else ""
         raise ValueError(f"{call}: {key!r} has shape {value.shape}, but {target.shape} is needed.{hint}")
-    if value.dtype != target.dtype and not (is_floating(value) and is_floating(target)):
+    if value.dtype != target.dtype and not (value.dtype.is_floating_point and target.dtype.is_floating_point):
         raise TypeError(f"{call}: {key!r} is {value.dtype.label}, but {target.dtype.label} is needed; cast it first.")
     return value
