@@ -64,6 +64,7 @@ DType promoted(Inputs inputs, bool keep_wide) {
     std::optional<DType>& rank = ranks[x->weak ? 2 : x->ndim() == 0];
     DType dtype = x->dtype;
     if (x->weak && !keep_wide && is_inexact(dtype)) dtype = is_complex(dtype) ? DType::Complex64 : DType::Float32;
+    if (x->weak && is_integer(dtype)) dtype = DType::Int64;
     rank = rank ? promote(*rank, dtype) : dtype;
   }
   std::optional<DType> result;

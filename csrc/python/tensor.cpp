@@ -154,7 +154,7 @@ std::optional<std::vector<Subscript>> basic_subscripts(PyObject* key) {
     } else if (PySlice_Check(item)) {
       s.kind = Subscript::Slice;
       if (PySlice_Unpack(item, &s.start, &s.stop, &s.step) < 0) throw PythonError();
-    } else if (PyIndex_Check(item) && !PyBool_Check(item) && !PySequence_Check(item)) {
+    } else if (PyIndex_Check(item) && !PyBool_Check(item) && !PySequence_Check(item) && !is_tensor(item)) {
       s.kind = Subscript::Integer;
       s.start = PyNumber_AsSsize_t(item, PyExc_IndexError);
       if (PyErr_Occurred()) throw PythonError();

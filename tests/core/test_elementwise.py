@@ -1,0 +1,189 @@
+import operator
+
+import numpy as np
+import pytest
+from scipy import special
+
+import paddle_dist as paddle
+from checks import COMPLEX, DTYPES, FLOATS, INTEGERS, assert_close, check_gradients, sample
+from paddle_dist import _core
+
+REAL = INTEGERS + FLOATS
+INEXACT = FLOATS + COMPLEX
+ANYWHERE, POSITIVE = (-2.0, 2.0), (0.4, 1.3)
+
+# name: (NumPy's answer, operands, dtypes, range of the operands)
+ROWS = {
+    "neg": (np.negative, 1, INTEGERS + INEXACT, ANYWHERE),
+    "conj": (np.conj, 1, INEXACT, ANYWHERE),
+    "square": (np.square, 1, INTEGERS + INEXACT, ANYWHERE),
+    "abs": (np.abs, 1, REAL, ANYWHERE),
+    "sign": (np.sign, 1, REAL, ANYWHERE),
+    "floor": (np.floor, 1, REAL, ANYWHERE),
+    "ceil": (np.ceil, 1, REAL, ANYWHERE),
+    "trunc": (np.trunc, 1, REAL, ANYWHERE),
+    "rint": (np.rint, 1, REAL, ANYWHERE),
+    "reciprocal": (lambda x: 1 / x, 1, ["int32", *INEXACT], POSITIVE),
+    "sqrt": (np.sqrt, 1, ["int32", *INEXACT], POSITIVE),
+    "rsqrt": (lambda x: x**-0.5, 1, INEXACT, POSITIVE),
+    "exp": (np.exp, 1, ["int64", *INEXACT], ANYWHERE),
+    "expm1": (np.expm1, 1, FLOATS, ANYWHERE),
+    "log": (np.log, 1, INEXACT, POSITIVE),
+    "log1p": (np.log1p, 1, FLOATS, POSITIVE),
+    "sin": (np.sin, 1, ["int8", *INEXACT], ANYWHERE),
+    "cos": (np.cos, 1, INEXACT, ANYWHERE),
+    "tan": (np.tan, 1, INEXACT, POSITIVE),
+    "tanh": (np.tanh, 1, INEXACT, ANYWHERE),
+    "sigmoid": (lambda x: 1 / (1 + np.exp(-x)), 1, INEXACT, ANYWHERE),
+    "erf": (special.erf, 1, FLOATS, ANYWHERE),
+    "relu": (lambda x: np.maximum(x, 0), 1, REAL, ANYWHERE),
+    "silu": (lambda x: x * special.expit(x), 1, FLOATS, ANYWHERE),
+    "gelu": (lambda x: x * special.ndtr(x), 1, FLOATS, ANYWHERE),
+    "gelu_tanh": (lambda x: x / 2 * (1 + np.tanh((2 / np.pi) ** 0.5 * (x + 0.044715 * x**3))), 1, FLOATS, ANYWHERE),
+    "add": (np.add, 2, DTYPES, ANYWHERE),
+    "subtract": (np.subtract, 2, INTEGERS + INEXACT, ANYWHERE),
+    "multiply": (np.multiply, 2, DTYPES, ANYWHERE),
+    "divide": (np.divide, 2, ["int64", *INEXACT], POSITIVE),
+    "floor_divide": (np.floor_divide, 2, REAL, POSITIVE),
+    "remainder": (np.remainder, 2, REAL, POSITIVE),
+    "pow": (np.power, 2, INTEGERS + INEXACT, POSITIVE),
+    "hypot": (np.hypot, 2, FLOATS, ANYWHERE),
+    "maximum": (np.maximum, 2, REAL, ANYWHERE),
+    "minimum": (np.minimum, 2, REAL, ANYWHERE),
+    "muladd": (lambda x, y, z: x * y + z, 3, ["int32", *INEXACT], ANYWHERE),
+    "where": (np.where, 3, ["bool", "int64", *INEXACT], ANYWHERE),
+    "clip": (np.clip, 3, REAL, ANYWHERE),
+    "isnan": (np.isnan, 1, ["int32", *INEXACT], ANYWHERE),
+    "isinf": (np.isinf, 1, ["int32", *INEXACT], ANYWHERE),
+    "isfinite": (np.isfinite, 1, ["int32", *INEXACT], ANYWHERE),
+    "logical_not": (np.logical_not, 1, ["bool", "int64", "float32"], ANYWHERE),
+    "logical_and": (np.logical_and, 2, ["bool", "int64", "float32"], ANYWHERE),
+    "logical_or": (np.logical_or, 2, ["bool", "int64", "float32"], ANYWHERE),
+    "logical_xor": (np.logical_xor, 2, ["bool", "int64", "float32"], ANYWHERE),
+    "equal": (np.equal, 2, DTYPES, ANYWHERE),
+    "not_equal": (np.not_equal, 2, ["bool", "int64", "complex64"], ANYWHERE),
+    "less_than": (np.less, 2, REAL, ANYWHERE),
+    "less_equal": (np.less_equal, 2, ["int8", "float32"], ANYWHERE),
+    "greater_than": (np.greater, 2, ["int8", "float32"], ANYWHERE),
+    "greater_equal": (np.greater_equal, 2, ["int8", "float32"], ANYWHERE),
+    "bitwise_and": (np.bitwise_and, 2, ["bool", *INTEGERS], ANYWHERE),
+    "bitwise_or": (np.bitwise_or, 2, ["bool", "int64"], ANYWHERE),
+    "bitwise_xor": (np.bitwise_xor, 2, ["bool", "int64"], ANYWHERE),
+}
+SHAPES = [(3, 5, 7), (5, 1), (7,)]
+
+
+def test_the_table_here_has_every_row_of_the_core():
+    assert set(ROWS) == {name[:-1] for name in vars(_core) if name.endswith("_") and not name.startswith("_")}
+
+
+@pytest.mark.parametrize("name", ROWS)
+def test_values_agree_with_numpy(name, device):
+    reference, count, dtypes, bounds = ROWS[name]
+    rng = np.random.default_rng(0)
+    for dtype in dtypes:
+        tensors, arrays = zip(*(sample(rng, shape, dtype, *bounds) for shape in SHAPES[:count]), strict=True)
+        result, expected = getattr(_core, name)(*tensors), reference(*arrays)
+        assert_close(result, expected.astype(result.dtype.label) if result.dtype.is_integer else expected)
+
+
+@pytest.mark.parametrize("name", [name for name in ROWS if "float64" in ROWS[name][2]])
+def test_nan_and_infinity_behave_as_in_numpy(name, device):
+    reference, count, _, _ = ROWS[name]
+    grid = np.meshgrid(*[np.float32([np.nan, np.inf, -np.inf, 0, -1.5, 2])] * count)
+    with np.errstate(all="ignore"):
+        expected = 1 / np.sqrt(*grid) if name == "rsqrt" else reference(*grid)
+    assert_close(getattr(_core, name)(*map(paddle.to_tensor, grid)), expected)
+
+
+SMOOTH = [name for name in list(ROWS)[: list(ROWS).index("isnan")] if name != "where"]
+
+
+@pytest.mark.parametrize("name", SMOOTH)
+def test_gradients_agree_with_finite_differences(name, device):
+    _, count, dtypes, bounds = ROWS[name]
+    rng = np.random.default_rng(0)
+    for dtype in sorted({"float64", "complex128"} & set(dtypes)):
+        check_gradients(
+            getattr(_core, name), [sample(rng, shape, dtype, *bounds)[1] for shape in [(2, 3), (2, 1), (3,)][:count]]
+        )
+
+
+@pytest.mark.parametrize("operation", [operator.floordiv, operator.mod])
+@pytest.mark.parametrize("dtype", ["int32", "int64", "float32"])
+def test_division_rounds_down_whatever_the_signs(operation, dtype, device):
+    x, y = np.meshgrid(np.arange(-7, 8, dtype=dtype), np.array([-3, -1, 1, 2], dtype))
+    assert_close(operation(paddle.to_tensor(x), paddle.to_tensor(y)), operation(x, y))
+
+
+def test_any_layout_gives_the_same_values(device):
+    rng = np.random.default_rng(0)
+    views = [
+        lambda a: a[:6, :6],
+        lambda a: a[::2, ::2],
+        lambda a: a[:6, 3:9].T,
+        lambda a: a[5::-1, :5:-1],
+        lambda a: a[2, 1:7],
+    ]
+    (x, a), (y, b) = sample(rng, (12, 12), "float32"), sample(rng, (12, 12), "bfloat16")
+    for left in views:
+        for right in views:
+            assert_close(left(x) - right(y), left(a) - right(b))
+
+
+@pytest.mark.parametrize("source", DTYPES)
+def test_every_cast_agrees_with_numpy(source, device):
+    x, array = sample(np.random.default_rng(0), (37,), source, 0, 30)
+    for target in DTYPES:
+        kept = array if target in ["bool", *COMPLEX] else array.real
+        result = x.cast(target)
+        assert result.dtype.label == target
+        assert_close(result, kept.astype("float32" if target == "bfloat16" else target))
+
+
+def tensor(dtype, shape=(2,)):
+    return paddle.ones(shape, dtype)
+
+
+@pytest.mark.parametrize(
+    ("make", "expected"),
+    [
+        (lambda: tensor("float16") + tensor("bfloat16"), "float32"),
+        (lambda: tensor("float32") + tensor("float64"), "float64"),
+        (lambda: tensor("float32") + tensor("float64", ()), "float32"),
+        (lambda: tensor("int64") * tensor("bfloat16", ()), "bfloat16"),
+        (lambda: tensor("float64") * tensor("complex64"), "complex128"),
+        (lambda: tensor("int32") * tensor("int64", ()), "int32"),
+        (lambda: tensor("uint8") + tensor("int8"), "int16"),
+        (lambda: tensor("int64") / tensor("int64"), "float32"),
+        (lambda: tensor("int32") + 1.5, "float32"),
+        (lambda: tensor("int8") * 2, "int8"),
+        (lambda: tensor("bool") * 2, "int64"),
+        (lambda: 1.5 * tensor("float16"), "float16"),
+        (lambda: tensor("float32") * 1j, "complex64"),
+        (lambda: tensor("float64") * 1j, "complex128"),
+        (lambda: np.float64(2) * tensor("float32"), "float32"),
+        (lambda: np.ones(2, "float32") + tensor("float32"), "float32"),
+        (lambda: paddle.sin(tensor("int64")), "float32"),
+        (lambda: tensor("int32").sum(), "int64"),
+        (lambda: tensor("int32").prod(), "int32"),
+        (lambda: paddle.full([1], 1), "float32"),
+    ],
+)
+def test_dtypes_promote_as_in_paddle(make, expected):
+    assert make().dtype.label == expected
+
+
+def test_python_numbers_keep_their_precision(device):
+    assert float(paddle.to_tensor(1.0, "float64") * 0.1) == 0.1
+    assert (paddle.to_tensor([1, 2], "int32") < 2**40).tolist() == [True, True]
+    assert int(paddle.to_tensor(2**62 + 1) - 1) == 2**62
+    assert (paddle.to_tensor([0.1], "bfloat16") == 0.1).item()
+
+
+def test_in_place_forms_read_overlapping_inputs_before_writing(device):
+    x, array = sample(np.random.default_rng(0), (70, 70), "float32")
+    assert x.add_(x.T) is x
+    assert_close(x, array + array.T)
+    x[1:] = x[:-1]
+    assert_close(x[1:], (array + array.T)[:-1])
