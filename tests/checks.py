@@ -61,7 +61,7 @@ def _gradients(function, inputs, create_graph):
 
 
 def check_gradients(function, arrays, order=2, step=1e-6):
-    """Checks the gradient along random directions, the composite gradient against the fused one, and so on to `order`."""
+    """Checks the gradient along random directions, and its composite twin against it, and so on up to `order`."""
     rng = np.random.default_rng(2)
     grads = _gradients(function, leaves(arrays), create_graph=False)
     for index, (array, grad) in enumerate(zip(arrays, grads, strict=True)):

@@ -39,8 +39,8 @@ def grad(
 ) -> list[Tensor | None]:
     """The gradient of the outputs' sum for each input. No tensor's `grad` changes.
 
-    With `create_graph`, the results can be differentiated again. An input that the outputs do not depend on is an error,
-    or gives None with `allow_unused`. No gradient flows through `no_grad_vars`.
+    With `create_graph`, the results can be differentiated again. An input that the outputs do not depend on is an
+    error, or gives None with `allow_unused`. No gradient flows through `no_grad_vars`.
     """
     if not only_inputs:
         raise ValueError("grad: only_inputs=False is not supported; use backward()")
@@ -53,6 +53,7 @@ def grad(
     for index, result in enumerate(grads):
         if result is None and not allow_unused:
             raise ValueError(
-                f"grad: input {index} has stop_gradient=True, or the outputs do not depend on it; pass allow_unused=True to get None"
+                f"grad: input {index} has stop_gradient=True, or the outputs do not depend on it; "
+                "pass allow_unused=True to get None"
             )
     return grads

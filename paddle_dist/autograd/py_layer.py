@@ -9,7 +9,7 @@ from paddle_dist.tensor import Tensor
 
 
 class PyLayerContext:
-    """What a PyLayer's forward leaves for its backward. Tensors go through save_for_backward; all else can be an attribute."""
+    """What a PyLayer's forward leaves for backward: tensors by save_for_backward, and all else as attributes."""
 
     def __init__(self) -> None:
         self._saved: list[Any] = []

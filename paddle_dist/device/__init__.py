@@ -16,6 +16,6 @@ from paddle_dist.device.places import (
 )
 
 __all__ = [
-    "CPUPlace", "CUDAPlace", "Place", "PlaceLike", "cuda", "current", "get_device", "get_flags", "is_compiled_with_cuda",
-    "resolve", "set_device", "set_flags", "synchronize",
+    "CPUPlace", "CUDAPlace", "Place", "PlaceLike", "cuda", "current", "get_device", "get_flags",
+    "is_compiled_with_cuda", "resolve", "set_device", "set_flags", "synchronize",
 ]  # fmt: skip

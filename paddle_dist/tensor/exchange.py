@@ -64,7 +64,7 @@ def to_tensor(data: Any, dtype: DTypeLike | None = None, place: PlaceLike = None
 def to_operand(value: object, like: Tensor | None) -> Tensor | complex | None:
     """What the core makes of an operand that is neither a tensor nor a Python number. None refuses it."""
     if isinstance(value, np.generic):
-        return value.item() if value.dtype.kind in "biufc" else None  # type: ignore[no-any-return]
+        return value.item() if value.dtype.kind in "biufc" else None
     if not isinstance(value, np.ndarray | list | tuple):
         return None
     wide = like is not None and like.dtype in (dtype.FLOAT64, dtype.COMPLEX128)

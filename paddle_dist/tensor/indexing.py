@@ -38,7 +38,7 @@ def _axes_used(item: Any) -> int:
 class _Selection:
     """A key, read as: take `index` along `axis` of a view whose `count` indexed axes have been brought together.
 
-    Integers are applied first, as Paddle does. Index arrays that stand side by side keep their place, and others go first.
+    Integers are applied first, as Paddle does. Index arrays that stand side by side keep their place; others lead.
     """
 
     def __init__(self, x: Tensor, key: Any) -> None:

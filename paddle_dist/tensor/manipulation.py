@@ -27,7 +27,7 @@ def astype(x: Tensor, dtype: DTypeLike) -> Tensor:
 
 
 def reshape(x: Tensor, shape: Integers, name: str | None = None) -> Tensor:
-    """The same elements in another shape, as a view where possible. A -1 is worked out, and a 0 keeps that axis's size."""
+    """The same elements in another shape, as a view if possible. A -1 is worked out, and a 0 keeps that axis's size."""
     sizes = integers(shape)
     if 0 in sizes and x.size:
         old = x.shape
@@ -163,7 +163,7 @@ def index_select(x: Tensor, index: Tensor, axis: int = 0, name: str | None = Non
 def gather(x: Tensor, index: Tensor, axis: int | Tensor | None = None, name: str | None = None) -> Tensor:
     """As index_select; a 0-d index drops the axis."""
     axis = number(axis) or 0
-    return index_select(x, index, axis) if index.ndim else _core.take(x, index, axis)  # type: ignore[arg-type]
+    return index_select(x, index, axis) if index.ndim else _core.take(x, index, axis)
 
 
 def where(condition: Tensor, x: Operand, y: Operand, name: str | None = None) -> Tensor:

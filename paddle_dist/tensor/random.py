@@ -1,8 +1,8 @@
 """Random tensors.
 
 Numbers are counter-based: a value depends on the seed, on which draw this is, and on the element's position, and so not
-on the device or the number of threads. Parameters, dropout masks and all else count their draws apart, so that a model's
-initial weights depend on the seed and the order of its parameters alone.
+on the device or the number of threads. Parameters, dropout masks and all else count their draws apart, so that a
+model's initial weights depend on the seed and the order of its parameters alone.
 """
 
 from __future__ import annotations
@@ -120,10 +120,10 @@ def normal_(x: Tensor, mean: float = 0.0, std: float = 1.0, name: str | None = N
 def randint(
     low: int = 0,
     high: int | None = None,
-    shape: Integers = [1],
+    shape: Integers = (1,),
     dtype: DTypeLike | None = None,
     name: str | None = None,
-) -> Tensor:  # noqa: B006
+) -> Tensor:
     """Uniform integers from `low` up to but not including `high`; with one bound, from 0."""
     low, high = (0, low) if high is None else (low, high)
     if not low < high < low + 2**63:

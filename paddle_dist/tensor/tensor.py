@@ -204,7 +204,7 @@ class Tensor(_core.TensorBase):
     as_complex = manipulation.as_complex
     as_real = manipulation.as_real
     astype = manipulation.astype
-    broadcast_to = manipulation.broadcast_to
+    broadcast_to = manipulation.expand
     cast = manipulation.cast
     chunk = manipulation.chunk
     expand = manipulation.expand

@@ -4,9 +4,9 @@ import weakref
 
 import numpy as np
 import pytest
+from checks import assert_close, check_gradients, leaves
 
 import paddle_dist as paddle
-from checks import assert_close, check_gradients, leaves
 from paddle_dist import _core
 from paddle_dist.autograd import PyLayer, saved_tensors_hooks
 
@@ -61,7 +61,7 @@ def test_grad_leaves_other_gradients_alone_and_reaches_inner_tensors():
     to_inner, to_x, nothing = paddle.grad(inner * inner, [inner, x, unused], allow_unused=True, retain_graph=True)
     assert (to_inner.tolist(), to_x.tolist(), nothing, x.grad, w.grad) == ([2, 8], [2, 16], None, None, None)
     assert paddle.grad(inner + x, x, no_grad_vars=inner)[0].tolist() == [1, 1]
-    with pytest.raises(ValueError, match="input 1 .* allow_unused"):
+    with pytest.raises(ValueError, match=r"input 1 .* allow_unused"):
         paddle.grad(x * 2, [x, unused])
 
 

@@ -2,10 +2,10 @@ import operator
 
 import numpy as np
 import pytest
+from checks import COMPLEX, DTYPES, FLOATS, INTEGERS, assert_close, check_gradients, sample
 from scipy import special
 
 import paddle_dist as paddle
-from checks import COMPLEX, DTYPES, FLOATS, INTEGERS, assert_close, check_gradients, sample
 from paddle_dist import _core
 
 REAL = INTEGERS + FLOATS

@@ -5,9 +5,9 @@ import pickle
 import ml_dtypes
 import numpy as np
 import pytest
+from checks import DTYPES, assert_close, sample
 
 import paddle_dist as paddle
-from checks import DTYPES, assert_close, sample
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
@@ -58,9 +58,9 @@ def test_a_read_only_array_is_not_written():
 
 @pytest.mark.parametrize(
     ("data", "dtype"),
-    [(1, "int64"), ([1.5], "float32"), (True, "bool"), (1j, "complex64"), (np.ones(2), "float64"), (np.float64(1), "float64"),
-     ([], "float32"), (np.arange(3, dtype=">i4"), "int32"), (np.ones(2, ml_dtypes.bfloat16), "bfloat16"),
-     ([paddle.ones([2]), paddle.zeros([2])], "float32")],
+    [(1, "int64"), ([1.5], "float32"), (True, "bool"), (1j, "complex64"), (np.ones(2), "float64"),
+     (np.float64(1), "float64"), ([], "float32"), (np.arange(3, dtype=">i4"), "int32"),
+     (np.ones(2, ml_dtypes.bfloat16), "bfloat16"), ([paddle.ones([2]), paddle.zeros([2])], "float32")],
 )  # fmt: skip
 def test_to_tensor_chooses_paddles_dtype(data, dtype):
     x = paddle.to_tensor(data)

@@ -2,10 +2,10 @@
 
 import numpy as np
 import pytest
+from checks import COMPLEX, DTYPES, FLOATS, assert_close, check_gradients, sample
 from scipy import special
 
 import paddle_dist as paddle
-from checks import COMPLEX, DTYPES, FLOATS, assert_close, check_gradients, sample
 from paddle_dist import _core
 
 INDEX = np.array([[2, 0], [-1, 2]])

@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
+from checks import FLOATS, assert_close
 from scipy import stats
 
 import paddle_dist as paddle
-from checks import FLOATS, assert_close
 from paddle_dist import _core
 
 

@@ -2,9 +2,9 @@
 
 import numpy as np
 import pytest
+from checks import assert_close, check_gradients
 
 import paddle_dist as paddle
-from checks import assert_close, check_gradients
 
 
 def random_slice(rng, size):
@@ -152,5 +152,5 @@ def test_overwriting_a_saved_tensor_is_an_error_not_a_wrong_gradient(overwrite):
     y = paddle.to_tensor([1.0, 2.0], stop_gradient=False) * 2
     z = y.sin().sum()
     overwrite(y)
-    with pytest.raises(RuntimeError, match="sin saved .* modified in place"):
+    with pytest.raises(RuntimeError, match=r"sin saved .* modified in place"):
         z.backward()
