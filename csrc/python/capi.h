@@ -73,6 +73,7 @@ Tensor operand_from(PyObject* object, PyObject* like);
 DType dtype_from(PyObject* object);
 Dims dims_from(PyObject* sequence);
 PyObject* list_from(const Dims& dims);
+PyObject* size_from(const Dims& dims);
 
 struct PythonHook final : Hook {
   explicit PythonHook(PyObject* callable) : callable(keep(callable)) {}
@@ -81,6 +82,7 @@ struct PythonHook final : Hook {
   std::shared_ptr<PyObject> callable;
 };
 
+void add_size_type(PyObject* module);
 void add_tensor_type(PyObject* module);
 // Fills in the operators; before the type is readied.
 void set_operators(PyTypeObject& type);

@@ -47,6 +47,7 @@ PYBIND11_MODULE(_core, module) {
   py::register_local_exception_translator(translate);
   locate_wheels();
 
+  add_size_type(module.ptr());
   add_tensor_type(module.ptr());
   add_elementwise(module.ptr());
   module.def("register", register_python_side);

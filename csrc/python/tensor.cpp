@@ -99,7 +99,7 @@ void set_gradient(const Tensor& x, PyObject* value) {
 
 #define GETTER(expression) getter<[](const Tensor& x) -> PyObject* { return expression; }>
 PyGetSetDef attributes[] = {
-    {"shape", GETTER(list_from(x->shape)), nullptr, "The size of each axis, as a list."},
+    {"shape", GETTER(size_from(x->shape)), nullptr, "The size of each axis, as a list."},
     {"strides", GETTER(list_from(x->strides)), nullptr, "The step along each axis, in elements."},
     {"ndim", GETTER(PyLong_FromLong(x->ndim())), nullptr, "The number of axes."},
     {"size", GETTER(PyLong_FromLong(x->numel())), nullptr, "The number of elements."},

@@ -82,8 +82,7 @@ def uniform(
 
 def uniform_(x: Tensor, min: float = 0, max: float = 1.0, seed: int = 0, name: str | None = None) -> Tensor:
     """Fills `x` with uniform values."""
-    _core.assign(x.detach(), _uniform(x.shape, x.dtype, x._device, min, max, seed))
-    return x
+    return x.fill_(_uniform(x.shape, x.dtype, x._device, min, max, seed))
 
 
 def rand(shape: Integers, dtype: DTypeLike | None = None, name: str | None = None) -> Tensor:
@@ -113,8 +112,7 @@ def normal(
 
 def normal_(x: Tensor, mean: float = 0.0, std: float = 1.0, name: str | None = None) -> Tensor:
     """Fills `x` with normal values."""
-    _core.assign(x.detach(), tensors.draw("normal", x.shape, x.dtype, x._device, std, mean))
-    return x
+    return x.fill_(tensors.draw("normal", x.shape, x.dtype, x._device, std, mean))
 
 
 def randint(

@@ -82,3 +82,10 @@ def test_tensors_move_between_devices_with_their_gradients(device):
     assert moved.place.is_gpu_place() == (device == "gpu")
     (moved * moved * x[0, 1].detach()).cpu().sum().backward()
     assert x.grad.place.is_cpu_place() and x.grad.tolist() == [[4, 8], [12, 16]]
+
+
+def test_a_shape_is_a_list_that_equals_a_tuple_too():
+    shape = paddle.ones([2, 3, 4]).shape
+    assert shape == [2, 3, 4] and shape == (2, 3, 4) and shape[1:] == (3, 4) and shape != (2, 3)
+    assert shape.numel() == 24
+    assert b"paddle" not in pickle.dumps(shape)

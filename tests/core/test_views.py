@@ -154,3 +154,12 @@ def test_overwriting_a_saved_tensor_is_an_error_not_a_wrong_gradient(overwrite):
     overwrite(y)
     with pytest.raises(RuntimeError, match=r"sin saved .* modified in place"):
         z.backward()
+
+
+@pytest.mark.parametrize("overwrite", [lambda y: y.zero_(), lambda y: y.uniform_(), lambda y: y[:].normal_()])
+def test_no_gradient_flows_to_values_that_were_overwritten(overwrite):
+    x = paddle.to_tensor([1.0, 2.0], stop_gradient=False)
+    y = x * 2
+    overwrite(y)
+    y.backward()
+    assert x.grad.tolist() == [0, 0]
