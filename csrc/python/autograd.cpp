@@ -15,8 +15,10 @@ struct HookHandle {
   std::weak_ptr<Hook> hook;
 
   bool remove() const {
-    const std::shared_ptr<Hooks> hooks = list.lock();
-    return hooks && std::erase(*hooks, hook.lock());
+    const auto own = std::static_pointer_cast<PythonHook>(hook.lock());
+    if (const std::shared_ptr<Hooks> hooks = list.lock()) std::erase(*hooks, own);
+    // Emptied as well, since set_data() may have copied it to another leaf's list.
+    return own && std::exchange(own->callable, nullptr);
   }
 };
 

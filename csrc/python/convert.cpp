@@ -71,7 +71,8 @@ PyObject* list_from(const Dims& dims) {
 
 Tensor PythonHook::operator()(Tensor grad) {
   const py::gil_scoped_acquire gil;
-  const py::handle function(callable.get());
+  if (!callable) return grad;
+  const auto function = py::reinterpret_borrow<py::object>(callable.get());
   if (!grad) {
     function();
     return {};
