@@ -90,7 +90,7 @@ class Communicator:
         return self._engine.start(self._route(_COLLECTIVES), name, (), (), None, (), (), None, wait)
 
     def all_reduce(
-        self, output: Buffer, input: Buffer, op: ReduceOp = ReduceOp.SUM, *, wait: bool = True, name: str = "all_reduce"
+        self, output: Buffer, input: Buffer, op: int = ReduceOp.SUM, *, wait: bool = True, name: str = "all_reduce"
     ) -> Work:
         """Every member gets the same bits: the inputs, combined by `op`."""
         _check_op(name, op, input)
@@ -104,7 +104,7 @@ class Communicator:
         output: Buffer | None,
         input: Buffer,
         root: int,
-        op: ReduceOp = ReduceOp.SUM,
+        op: int = ReduceOp.SUM,
         *,
         wait: bool = True,
         name: str = "reduce",
@@ -142,7 +142,7 @@ class Communicator:
         self,
         output: Buffer,
         input: Buffer,
-        op: ReduceOp = ReduceOp.SUM,
+        op: int = ReduceOp.SUM,
         counts: Sequence[int] | None = None,
         *,
         wait: bool = True,
@@ -231,7 +231,7 @@ class Communicator:
         wait: bool,
         native: str | None = None,
         root: int = 0,
-        op: ReduceOp | None = None,
+        op: int | None = None,
         pair: tuple[int, int] = _COLLECTIVES,
     ) -> Work:
         """`native` names NCCL's own call for the plan, from buffers[0] to buffers[1], if every member can use it."""
@@ -294,7 +294,7 @@ class Communicator:
         return whole.parts(sizes), what
 
 
-def _check_op(name: str, op: ReduceOp, buffer: Buffer) -> None:
+def _check_op(name: str, op: int, buffer: Buffer) -> None:
     if op == ReduceOp.SUM:
         return
     if op not in range(len(ReduceOp)):

@@ -52,7 +52,7 @@ class Job(NamedTuple):
     buffers: tuple[Buffer, ...]
     native: str | None
     root: int
-    op: ReduceOp | None
+    op: int | None
 
     def runs_natively(self) -> bool:
         if self.native in (None, "broadcast", "all_gather"):

@@ -30,7 +30,7 @@ class ReduceOp(IntEnum):
 class Reduction(NamedTuple):
     result: Span
     dtype: str
-    op: ReduceOp
+    op: int
     contributors: Sequence[bool]
     recipients: Sequence[bool]
 
@@ -60,7 +60,7 @@ def _takes_one_round(buffer: Buffer, size: int) -> bool:
     return (size - 1) * buffer.nbytes <= _SMALL_BYTES or (size == 2 and buffer.device == CPU)
 
 
-def all_reduce(output: Buffer, input: Buffer, op: ReduceOp, me: int, size: int) -> Plan:
+def all_reduce(output: Buffer, input: Buffer, op: int, me: int, size: int) -> Plan:
     everyone = [True] * size
     if _takes_one_round(input, size):
         return Plan([input.span] * size, (), Reduction(output.span, input.dtype, op, everyone, [False] * size))
@@ -68,13 +68,13 @@ def all_reduce(output: Buffer, input: Buffer, op: ReduceOp, me: int, size: int) 
     return Plan(_shares(input, size), results, Reduction(results[me], input.dtype, op, everyone, everyone))
 
 
-def reduce(output: Buffer | None, input: Buffer, op: ReduceOp, root: int, size: int) -> Plan:
+def reduce(output: Buffer | None, input: Buffer, op: int, root: int, size: int) -> Plan:
     # The root folds it all: other members have nowhere to put a share of the result.
     reduction = Reduction(output.span, input.dtype, op, [True] * size, [False] * size) if output else None
     return Plan(only(root, input.span, size), (), reduction)
 
 
-def reduce_scatter(output: Buffer, parts: list[Span], op: ReduceOp) -> Plan:
+def reduce_scatter(output: Buffer, parts: list[Span], op: int) -> Plan:
     return Plan(parts, (), Reduction(output.span, output.dtype, op, [True] * len(parts), [False] * len(parts)))
 
 

@@ -3,6 +3,7 @@
 import ml_dtypes
 import numpy as np
 
+import paddle_dist as paddle
 from paddle_dist.collectives import Buffer, ReduceOp
 
 DTYPES = [
@@ -60,6 +61,7 @@ def put(array, device):
         return Buffer.of(array)
     import cupy
 
+    cupy.cuda.Device(paddle.device.resolve("gpu")).use()
     memory = cupy.asarray(array.reshape(-1).view(np.uint8))
     stream = cupy.cuda.get_current_stream().ptr
     return Buffer(memory.data.ptr, list(array.shape), array.dtype.name, memory, memory.device.id, stream)

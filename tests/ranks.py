@@ -1,6 +1,7 @@
 """Runs test code on real ranks, started by the real launcher.
 
-The function is one of a test module, or a partial of one. Its arguments and its result are pickled.
+The function is one of a test module, or a partial of one. Its arguments and its result are pickled. It starts
+with seed 0, on the kind of device that is the test's default.
 """
 
 import atexit
@@ -18,6 +19,8 @@ import traceback
 from functools import partial
 from multiprocessing.connection import Connection, wait
 from pathlib import Path
+
+import paddle_dist as paddle
 
 TESTS = Path(__file__).resolve().parent
 DEADLINE = 100
@@ -122,11 +125,13 @@ def _pack(task):
     """Test modules have names that only pytest can import, so their paths go along."""
     files = {name: getattr(module, "__dict__", {}).get("__file__") for name, module in list(sys.modules.items())}
     tests = {name: file for name, file in files.items() if "." in name and str(file).startswith(f"{TESTS}/")}
-    return pickle.dumps((tests, pickle.dumps(task)))
+    return pickle.dumps((tests, paddle.get_device().partition(":")[0], pickle.dumps(task)))
 
 
 def _unpack(packed):
-    tests, task = pickle.loads(packed)
+    tests, device, task = pickle.loads(packed)
+    paddle.set_device(device)
+    paddle.seed(0)
 
     class Unpickler(pickle.Unpickler):
         def find_class(self, module, name):

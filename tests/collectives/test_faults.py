@@ -1,5 +1,6 @@
 """Ranks that disagree, stall or go: each gets a prompt error that says who did what."""
 
+import ctypes
 import inspect
 import os
 import re
@@ -258,6 +259,54 @@ def test_a_call_left_open_at_exit_still_finishes(nodes, device):
 def test_an_error_that_nobody_waited_for_fails_the_job(device):
     status, output = run_job(2, never_wait, 3, device)
     assert status == 1 and "disagree about call #1" in output, output
+
+
+SPIN = """
+extern "C" __global__ void spin() {
+  for (const long long start = clock64(); clock64() - start < 60'000'000'000;) {}
+}
+"""
+
+
+def stall_on_the_gpu():
+    import cupy
+
+    buffer, group = blank(4, "float32", "gpu"), new_group(timeout=10)
+    world().barrier()
+    group.all_reduce(buffer, buffer)
+    get(buffer)
+    if group.rank == 1:
+        cupy.RawKernel(SPIN, "spin")((1,), (1,), ())
+    group.all_reduce(buffer, buffer)
+    print("result", get(buffer))
+
+
+def test_a_call_that_stalls_on_the_gpu_ends_the_job_and_gives_no_result(device):
+    if device == "cpu":
+        pytest.skip("needs a GPU")
+    status, output = run_job(2, stall_on_the_gpu)
+    assert status != 0 and "On the GPU, all_reduce" in output and "timed out after 10 s" in output, output
+    assert "result" not in output
+
+
+def stall_under_guard(how):
+    """What the NCCL path does around a call, with a sleep that holds the GIL in place of a stuck kernel."""
+    group = new_group(timeout=0.8 if how == "slow" else 1000)
+    world().barrier()
+    work = group.barrier()
+    if group.rank == 0:
+        work.guard()
+    elif how == "dead":
+        os._exit(0)
+    ctypes.PyDLL(None).sleep(1000)
+
+
+@pytest.mark.parametrize(
+    ("how", "expected", "words"), [("slow", 1, "rank 1 is running outside"), ("dead", 75, "rank 1 has died")]
+)
+def test_the_watchdog_needs_no_gil_to_end_a_stuck_rank(how, expected, words):
+    status, output = run_job(2, stall_under_guard, how)
+    assert status == expected and "barrier #1" in output and words in output, output
 
 
 def come_too_late():

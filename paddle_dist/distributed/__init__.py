@@ -1,0 +1,89 @@
+"""Training on several processes: groups of ranks, the calls between them, and data parallelism."""
+
+from paddle_dist._core import comm as _comm
+from paddle_dist.distributed.communication import (
+    ReduceOp,
+    all_gather,
+    all_reduce,
+    alltoall,
+    barrier,
+    broadcast,
+    gather,
+    irecv,
+    isend,
+    recv,
+    reduce,
+    reduce_scatter,
+    scatter,
+    send,
+    wait,
+)
+from paddle_dist.distributed.data_parallel import DataParallel
+from paddle_dist.distributed.groups import (
+    Group,
+    ParallelEnv,
+    destroy_process_group,
+    get_backend,
+    get_group,
+    get_rank,
+    get_world_size,
+    init_parallel_env,
+    is_available,
+    is_initialized,
+    new_group,
+)
+from paddle_dist.distributed.objects import (
+    all_gather_object,
+    broadcast_object_list,
+    recv_object_list,
+    scatter_object_list,
+    send_object_list,
+)
+from paddle_dist.distributed.task import Task
+
+CollectiveError = _comm.CollectiveError
+CollectiveTimeoutError = _comm.CollectiveTimeoutError
+DeadlockError = _comm.DeadlockError
+MismatchError = _comm.MismatchError
+RankLostError = _comm.RankLostError
+
+__all__ = [
+    "CollectiveError",
+    "CollectiveTimeoutError",
+    "DataParallel",
+    "DeadlockError",
+    "Group",
+    "MismatchError",
+    "ParallelEnv",
+    "RankLostError",
+    "ReduceOp",
+    "Task",
+    "all_gather",
+    "all_gather_object",
+    "all_reduce",
+    "alltoall",
+    "barrier",
+    "broadcast",
+    "broadcast_object_list",
+    "destroy_process_group",
+    "gather",
+    "get_backend",
+    "get_group",
+    "get_rank",
+    "get_world_size",
+    "init_parallel_env",
+    "irecv",
+    "is_available",
+    "is_initialized",
+    "isend",
+    "new_group",
+    "recv",
+    "recv_object_list",
+    "reduce",
+    "reduce_scatter",
+    "scatter",
+    "scatter_object_list",
+    "send",
+    "send_object_list",
+    "wait",
+]

@@ -1,0 +1,169 @@
+"""Data parallelism: every rank holds the whole model, and trains it on its own part of each batch."""
+
+import contextlib
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from paddle_dist import _core
+from paddle_dist.collectives import Communicator
+from paddle_dist.distributed import replicas
+from paddle_dist.distributed.groups import Group, get_rank, init_parallel_env
+from paddle_dist.distributed.reducer import Reducer
+from paddle_dist.nn import Layer
+from paddle_dist.tensor import Tensor
+
+_ABSENCE = (
+    "has made fewer backward passes through this DataParallel model, so it may have run out of data. "
+    "Give every rank the same number of batches, as DistributedBatchSampler does."
+)
+
+
+class DataParallel(Layer):
+    """Wraps a model so that backward() leaves every rank with the mean of all ranks' gradients.
+
+    All ranks start from the first rank's parameters and buffers. Gradients travel in buckets of `comm_buffer_size`
+    MiB, and of `last_comm_buffer_size` MiB for the model's first layers. Unused parameters are always handled, whatever
+    `find_unused_parameters` says. A parameter whose `no_sync` attribute is True stays each rank's own.
+    """
+
+    def __init__(
+        self,
+        layers: Layer,
+        strategy: None = None,
+        comm_buffer_size: float = 25,
+        last_comm_buffer_size: float = 1,
+        find_unused_parameters: bool = False,
+        group: Group | None = None,
+    ) -> None:
+        if not isinstance(layers, Layer):
+            raise TypeError(f"DataParallel: layers must be an nn.Layer, not a {type(layers).__name__}.")
+        if strategy is not None:
+            raise ValueError("DataParallel: strategy is not supported; choose the ranks with group=.")
+        if not (comm_buffer_size > 0 and last_comm_buffer_size > 0):
+            raise ValueError(
+                f"DataParallel: comm_buffer_size={comm_buffer_size} and last_comm_buffer_size={last_comm_buffer_size} "
+                "must be above 0 MiB."
+            )
+        if group is not None and not (isinstance(group, Group) and group.is_member()):
+            raise ValueError(f"DataParallel: group={group!r} must be a Group that includes this rank, {get_rank()}.")
+        super().__init__(f"{layers.full_name()}_data_parallel")
+        self._layers = layers
+        self.training = layers.training
+        self.group = group or init_parallel_env()
+        self.find_unused_parameters = find_unused_parameters
+        self._limits = comm_buffer_size * 2**20, last_comm_buffer_size * 2**20
+        self._replica: _Replica | None = None
+        self._follow_model()
+
+    def forward(self, *inputs: Any, **kwargs: Any) -> Any:
+        if _core.is_grad_enabled():
+            self._follow_model()
+        return self._layers(*inputs, **kwargs)
+
+    def _follow_model(self) -> None:
+        if self.group.communicator and self.group.nranks > 1:
+            if self._replica is None:
+                self._replica = _Replica(self.group.communicator, self._limits)
+            self._replica.follow(self._layers)
+
+    @contextlib.contextmanager
+    def no_sync(self) -> Iterator[None]:
+        """Backward passes inside it add up gradients on each rank. The first pass outside averages the sum."""
+        self._follow_model()
+        with self._replica.paused() if self._replica else contextlib.nullcontext():
+            yield
+
+    def scale_loss(self, loss: Tensor) -> Tensor:
+        """`loss` itself, for scripts that still call this: gradients are averaged as it is."""
+        return loss
+
+    def apply_collective_grads(self) -> None:
+        """Nothing, for scripts that still call this: backward has done it."""
+
+    def state_dict(
+        self,
+        destination: dict[str, Tensor] | None = None,
+        include_sublayers: bool = True,
+        structured_name_prefix: str = "",
+        use_hook: bool = True,
+        keep_vars: bool = True,
+    ) -> dict[str, Tensor]:
+        """The wrapped model's, so it loads with or without the wrapper."""
+        arguments = destination, include_sublayers, structured_name_prefix, use_hook, keep_vars
+        if arguments == (None, True, "", True, True):
+            return self._layers.state_dict()  # an override seldom takes the arguments
+        return self._layers.state_dict(*arguments)
+
+    def set_state_dict(
+        self, state_dict: Mapping[str, Any], use_structured_name: bool = True
+    ) -> tuple[list[str], list[str]]:
+        return self._layers.set_state_dict(state_dict, use_structured_name)
+
+    set_dict = load_dict = set_state_dict
+
+
+def _layout_of(parameters: Sequence[Tensor]) -> list[tuple[object, ...]]:
+    return [(id(p), p.dtype, p._device, p.size, p.stop_gradient or bool(Reducer.of(p))) for p in parameters]
+
+
+class _Replica:
+    """This rank's copy of a model, as parameters are frozen, thawed, cast or added."""
+
+    def __init__(self, group: Communicator, limits: tuple[float, float]) -> None:
+        # Its own communicator: ranks reach a bucket at different points of backward, among the model's other calls.
+        self._ranks = group.subgroup(range(group.size), "DataParallel", absence=_ABSENCE, purpose="DataParallel")
+        self._limits = limits
+        self._parameters: list[Tensor] = []  # held, so that the ids in the layout stay theirs
+        self._layout: list[tuple[object, ...]] | None = None
+        self._own: Reducer | None = None
+        self._reducers: set[Reducer] = set()
+        self._pauses = 0
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(None), ()  # a copy of the model makes its own
+
+    def follow(self, model: Layer) -> None:
+        parameters = model.parameters()
+        if _layout_of(parameters) != self._layout:
+            self._rebuild(model)
+            self._parameters, self._layout = list(parameters), _layout_of(parameters)
+
+    def _rebuild(self, model: Layer) -> None:
+        shared = [(name, p) for name, p in model.named_parameters() if not getattr(p, "no_sync", False)]
+        buffers = [(path, getattr(layer, name)) for path, layer, name in replicas.saved_buffers(model)]
+        replicas.require_alike(self._ranks, [*shared, *buffers])
+        known = set(map(id, self._parameters))
+        fresh: list[Tensor] = [p for _, p in shared if id(p) not in known and not Reducer.of(p)]
+        replicas.copy_from_first(self._ranks, fresh + [buffer for _, buffer in buffers if self._layout is None])
+
+        # One that was frozen since keeps its place, so that freezing and thawing in turns rebuilds nothing.
+        trained = [p for _, p in shared if not p.stop_gradient or Reducer.of(p)]
+        self._hold(-self._pauses)
+        if self._own:
+            self._own.release()
+        # A parameter that an earlier DataParallel has, such as a tied one, stays with it, and is averaged once.
+        self._reducers = {reducer for p in trained if (reducer := Reducer.of(p))}
+        for reducer in self._reducers:
+            if reducer.ranks.members != self._ranks.members:
+                raise ValueError(
+                    f"DataParallel: a parameter is already averaged over ranks {list(reducer.ranks.members)} by "
+                    f"another DataParallel, so it cannot be averaged over {list(self._ranks.members)}."
+                )
+        self._own = Reducer([p for p in trained if not Reducer.of(p)], self._ranks, *self._limits)
+        self._own.after_reduction.append(replicas.BufferSync(model, self._ranks))
+        self._reducers.add(self._own)
+        self._hold(self._pauses)
+
+    @contextlib.contextmanager
+    def paused(self) -> Iterator[None]:
+        self._pauses += 1
+        self._hold(1)
+        try:
+            yield
+        finally:
+            self._pauses -= 1
+            self._hold(-1)
+
+    def _hold(self, count: int) -> None:
+        for reducer in self._reducers:
+            reducer.paused += count

@@ -1,0 +1,93 @@
+"""Keeps the state of a model's replicas equal."""
+
+import itertools
+from collections import defaultdict
+from collections.abc import Sequence
+
+import numpy as np
+
+from paddle_dist import _core
+from paddle_dist.collectives import Buffer, Communicator, ReduceOp
+from paddle_dist.distributed.objects import gather_objects
+from paddle_dist.distributed.task import buffer_of, run_recorded
+from paddle_dist.nn import Layer
+from paddle_dist.tensor import Tensor
+
+# Tensors of up to this many elements travel together; a larger one travels alone, with no copy.
+_SMALL = 1 << 14
+
+
+def require_alike(ranks: Communicator, tensors: Sequence[tuple[str, Tensor]]) -> None:
+    """Raises on every rank unless all have built the same model."""
+    run_recorded()
+    own = [
+        f"{name}: {'frozen ' * x.stop_gradient}{x.dtype.label}{x.shape}{' on gpu' * (x._device >= 0)}"
+        for name, x in tensors
+    ]
+    first, *others = gather_objects(ranks, own, "DataParallel")
+    for rank, other in zip(ranks.members[1:], others, strict=True):
+        for expected, found in itertools.zip_longest(first, other, fillvalue="nothing more"):
+            if expected != found:
+                raise ValueError(
+                    f"DataParallel: the ranks have built different models. Rank {ranks.members[0]} has {expected}, "
+                    f"where rank {rank} has {found}."
+                )
+
+
+def copy_from_first(ranks: Communicator, tensors: Sequence[Tensor]) -> None:
+    """Gives every member the first member's values."""
+    _core.host_call("broadcast", lambda: _broadcast(ranks, tensors), tensors, tensors)
+
+
+def _broadcast(ranks: Communicator, tensors: Sequence[Tensor]) -> None:
+    parcels = defaultdict(list)
+    for index, tensor in enumerate(tensors):
+        parcels[tensor.dtype.label, tensor._device, index if tensor.size > _SMALL else -1].append(tensor)
+    for parcel in parcels.values():
+        alone = len(parcel) == 1 and parcel[0].is_contiguous()
+        flat = parcel[0] if alone else _core.concat([_core.reshape(tensor, [tensor.size]) for tensor in parcel], 0)
+        ranks.broadcast(buffer_of(flat), 0, name="broadcast of DataParallel's state ")
+        if ranks.rank and not alone:
+            for tensor, piece in zip(parcel, _core.split(flat, [tensor.size for tensor in parcel], 0), strict=True):
+                _core.assign(tensor, _core.reshape(piece, tensor.shape))
+
+
+def saved_buffers(model: Layer) -> list[tuple[str, Layer, str]]:
+    """The path, owner and name of each buffer that state_dict holds."""
+    return [
+        (f"{path}.{name}".lstrip("."), layer, name)
+        for path, layer in model.named_sublayers(include_self=True)
+        for name, buffer in layer._buffers.items()
+        if buffer is not None and name not in layer._non_persistable_buffer_names_set
+    ]
+
+
+class BufferSync:
+    """When called, copies from the first member the saved buffers that any member has changed since the last call.
+
+    Running statistics would otherwise drift apart, and ranks would evaluate and save different models.
+    """
+
+    def __init__(self, model: Layer, ranks: Communicator) -> None:
+        self._ranks = ranks
+        self._slots = [(layer, name) for _, layer, name in saved_buffers(model)]
+        self._seen = self._versions()
+
+    def _versions(self) -> list[tuple[Tensor, int]]:
+        buffers = [getattr(layer, name) for layer, name in self._slots]
+        return [(buffer, buffer.inplace_version) for buffer in buffers]
+
+    def __call__(self) -> None:
+        if not self._slots:
+            return
+        now = self._versions()
+        changed = np.array([new[0] is not old[0] or new[1] != old[1] for new, old in zip(now, self._seen, strict=True)])
+        buffers = [buffer for buffer, _ in now]
+
+        def run() -> None:
+            flags = Buffer.of(changed)
+            self._ranks.all_reduce(flags, flags, ReduceOp.MAX, name="all_reduce of DataParallel's changed buffers ")
+            _broadcast(self._ranks, list(itertools.compress(buffers, changed)))
+
+        _core.host_call("broadcast", run, buffers, list(itertools.compress(buffers, changed)))
+        self._seen = self._versions()
