@@ -2,9 +2,10 @@
 
 import contextlib
 import enum
-from typing import Any, TypeAlias
+import string
+from typing import Any, TypeAlias, Union
 
-import numpy as np
+from paddle_dist.tensor.lazy_numpy import np
 
 
 class dtype(enum.Enum):
@@ -25,7 +26,7 @@ class dtype(enum.Enum):
 
     def __init__(self, label: str) -> None:
         self.label = label
-        self.itemsize = 2 if label == "bfloat16" else np.dtype(label).itemsize
+        self.itemsize = 1 if label == "bool" else int(label.lstrip(string.ascii_lowercase)) // 8
         self.is_floating_point = "float" in label
         self.is_complex = "complex" in label
         self.is_integer = "int" in label
@@ -37,7 +38,7 @@ class dtype(enum.Enum):
     __hash__ = object.__hash__  # Enum's own is written in Python, and dtypes are looked up in hot code.
 
 
-DTypeLike: TypeAlias = dtype | str | np.dtype[Any] | type
+DTypeLike: TypeAlias = Union[dtype, str, "np.dtype[Any]", type]
 
 _BY_NAME = {member.label: member for member in dtype}
 _default = dtype.FLOAT32

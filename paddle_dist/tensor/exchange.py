@@ -4,15 +4,15 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-from numpy.typing import NDArray
-
 from paddle_dist import _core
 from paddle_dist.device.places import CPU, PlaceLike, resolve
 from paddle_dist.tensor.arguments import is_tensor
 from paddle_dist.tensor.dtypes import DTypeLike, dtype, or_default, to_dtype
+from paddle_dist.tensor.lazy_numpy import np
 
 if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
     from paddle_dist.tensor.tensor import Tensor
 
 _DLPACK_CPU, _DLPACK_CUDA = 1, 2

@@ -5,14 +5,13 @@ from __future__ import annotations
 import math
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
 from paddle_dist import _core
 from paddle_dist.device.places import place_of
 from paddle_dist.tensor.arguments import axis_in, is_tensor
 from paddle_dist.tensor.creation import positions
 from paddle_dist.tensor.dtypes import dtype
 from paddle_dist.tensor.exchange import to_tensor
+from paddle_dist.tensor.lazy_numpy import np
 
 if TYPE_CHECKING:
     from paddle_dist.tensor.tensor import Tensor

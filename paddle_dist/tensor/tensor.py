@@ -8,13 +8,12 @@ import operator
 from collections.abc import Callable, Iterator
 from typing import Any, Self
 
-import numpy as np
-
 from paddle_dist import _core
 from paddle_dist.device.places import CPU, Place, place_of, resolve
 from paddle_dist.tensor import creation, exchange, indexing, logic, manipulation, math, random
 from paddle_dist.tensor.arguments import Operand
 from paddle_dist.tensor.dtypes import dtype, to_dtype
+from paddle_dist.tensor.lazy_numpy import np
 
 _serial = itertools.count()
 

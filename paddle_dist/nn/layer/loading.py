@@ -2,9 +2,8 @@
 
 from typing import Any
 
-import numpy as np
-
 from paddle_dist.tensor import Tensor, to_tensor
+from paddle_dist.tensor.lazy_numpy import np
 
 
 def checked_value(call: str, key: str, value: Any, target: Tensor) -> Tensor:
