@@ -94,7 +94,7 @@ std::string Kernel::program(size_t params_size) const {
               "namespace pd::cuda {\nusing Kernel = ", instance(), ";\n",
               "static_assert(sizeof(Kernel::Params) == ", params_size, ");\n",
               "extern \"C\" __global__ void __launch_bounds__(kThreads) ", symbol(),
-              "(const __grid_constant__ Kernel::Params p) { Kernel::run(p); }\n}\n");
+              "(const __grid_constant__ Kernel::Params p) { await_earlier_kernels(); Kernel::run(p); }\n}\n");
 }
 
 std::string compile(const std::string& program, int arch) {

@@ -94,9 +94,10 @@ void Device::launch(const Kernel& kernel, Grid grid, const void* params, size_t 
   activate();
   if (grid.x > INT_MAX) fail(ValueError, "a tensor is too large for the GPU kernel ", kernel.symbol());
   void* arguments[] = {const_cast<void*>(params)};
-  driver.check(driver.cuLaunchKernel(function(kernel, params_size), grid.x, grid.y, 1, kThreads, 1, 1, 0, stream_,
-                                     arguments, nullptr),
-               "launch a kernel");
+  // From Hopper on, a kernel may start while the one before it drains; see await_earlier_kernels().
+  static constexpr LaunchAttribute kOverlap{CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION, {1}};
+  const LaunchConfig config{{u32(grid.x), u32(grid.y), 1}, {kThreads, 1, 1}, 0, stream_, &kOverlap, arch_ >= 90};
+  driver.check(driver.cuLaunchKernelEx(&config, function(kernel, params_size), arguments, nullptr), "launch a kernel");
 }
 
 Owned Device::record(int flags) const {

@@ -36,7 +36,7 @@ void CudaBackend::reduce(Reduction reduction, DType dtype, DType out_dtype, Redu
   const int pack = packed ? std::min(8, pack_size(dtype)) : 1, rows = along ? pack : 1;
 
   const i64 blocks = shape_block(p, rows, pack / rows, size), sweep = p.height * rows, run = ceil_div(p.n, sweep);
-  const i64 room = run > kLongRun ? std::min(run / 8, 8 * device_.multiprocessors() / blocks) : 1;
+  const i64 room = run > kLongRun ? std::min(run / 8, 4 * device_.multiprocessors() / blocks) : 1;
   p.chunk = ceil_div(run, std::min<i64>(65535, std::max(room, ceil_div(run, kLongestRun)))) * sweep;
   const i64 splits = ceil_div(p.n, p.chunk);
   const Array partials =

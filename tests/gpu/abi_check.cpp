@@ -44,3 +44,12 @@ constexpr bool same_text(const char* a, const char* b) { return *a == *b && (!*a
   static_assert(same_text(#name, EXPANDED(name))); \
   static_assert(same_call(static_cast<result (*)(__VA_ARGS__)>(nullptr), static_cast<decltype(&name)>(nullptr)));
 #include DECLARATIONS
+
+#ifdef CUDA_VERSION
+static_assert(sizeof(LaunchAttribute) == sizeof(CUlaunchAttribute));
+static_assert(offsetof(LaunchAttribute, value) == offsetof(CUlaunchAttribute, value));
+static_assert(offsetof(LaunchConfig, block) == offsetof(CUlaunchConfig, blockDimX));
+static_assert(offsetof(LaunchConfig, stream) == offsetof(CUlaunchConfig, hStream));
+static_assert(offsetof(LaunchConfig, attributes) == offsetof(CUlaunchConfig, attrs));
+static_assert(offsetof(LaunchConfig, attribute_count) == offsetof(CUlaunchConfig, numAttrs));
+#endif

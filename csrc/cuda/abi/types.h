@@ -11,6 +11,20 @@ namespace pd::cuda {
 // Any of the libraries' opaque pointers.
 using Handle = void*;
 
+// CUlaunchAttribute
+struct LaunchAttribute {
+  int id;
+  alignas(8) int value[16];
+};
+
+// CUlaunchConfig
+struct LaunchConfig {
+  unsigned grid[3], block[3], shared_bytes;
+  Handle stream;
+  const LaunchAttribute* attributes;
+  unsigned attribute_count;
+};
+
 // cublasLtMatmulAlgo_t
 struct MatmulAlgorithm {
   uint64_t opaque[8];

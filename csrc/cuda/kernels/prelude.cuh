@@ -53,6 +53,13 @@ PD_FN T exp_for(T x) {
     return math::exp(x);
 }
 
+// Every thread calls this before it touches memory, since a launch is allowed to overlap the end of the one before.
+PD_FN void await_earlier_kernels() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+}
+
 PD_FN i64 thread_index() { return i64(blockIdx.x) * kThreads + threadIdx.x; }
 
 // V neighbouring elements. In memory they are aligned to their size, or to 16 bytes if that is less.

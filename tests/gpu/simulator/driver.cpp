@@ -129,8 +129,8 @@ void swap_with_lane(void* value, size_t bytes, int gap) {
   memcpy(value, mail[thread ^ gap], bytes);
 }
 
-CUresult cuLaunchKernel(CUfunction function, unsigned blocks_x, unsigned blocks_y, unsigned, unsigned threads, unsigned,
-                        unsigned, unsigned, CUstream, void** params, void**) {
+CUresult cuLaunchKernelEx(const CUlaunchConfig* config, CUfunction function, void** params, void**) {
+  const unsigned blocks_x = config->gridDimX, blocks_y = config->gridDimY, threads = config->blockDimX;
   if (blocks_x == 0 || blocks_y == 0 || blocks_y > 65535 || threads > kMaxThreads) return CUDA_ERROR_INVALID_VALUE;
   const std::lock_guard lock(mutex);
   block.kernel = reinterpret_cast<void (*)(void*)>(function);
