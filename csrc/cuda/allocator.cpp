@@ -108,7 +108,7 @@ void* Allocator::allocate(size_t bytes) {
   size_t available = 0, total = 0;
   device_.driver.cuMemGetInfo_v2(&available, &total);
   const MemoryStats now = stats();
-  fail(MemoryError, "gpu:", device_.index, " has no room for ", in_gib(size), ": of its ", in_gib(total), ", ",
+  fail(MemoryError, "gpu:", device_.index, " is out of memory for ", in_gib(size), ": of its ", in_gib(total), ", ",
        in_gib(available), " are free, tensors hold ", in_gib(now.allocated), " and the gaps between them ",
        in_gib(now.reserved - now.allocated), "; use a smaller batch or model");
 }

@@ -77,7 +77,8 @@ def test_nvrtc_compiles_every_row_of_the_elementwise_table():
     path = wheel_file("cu13/lib/libnvrtc.so.13")
     ctypes.CDLL(next(path.parent.glob("libnvrtc-builtins.so.*")))
     nvrtc, program, log = ctypes.CDLL(path), ctypes.c_void_p(), ctypes.create_string_buffer(1 << 22)
-    options = (ctypes.c_char_p * 4)(b"-arch=compute_80", b"-std=c++20", b"-default-device", b"-I" + bytes(CSRC))
+    words = [b"-arch=compute_80", b"-std=c++20", b"-default-device", b"-no-cache", b"-I" + bytes(CSRC)]
+    options = (ctypes.c_char_p * len(words))(*words)
     nvrtc.nvrtcCreateProgram(ctypes.byref(program), EVERY_ROW, b"rows.cu", 0, None, None)
     status = nvrtc.nvrtcCompileProgram(program, len(options), options)
     nvrtc.nvrtcGetProgramLog(program, log)

@@ -57,7 +57,7 @@ print(paddle.device.cuda.max_memory_reserved())
 
 
 def test_running_out_of_memory_is_an_error_that_the_program_survives():
-    with pytest.raises(MemoryError, match=r"gpu:0 has no room for 4096\.00 GiB.*tensors hold"):
+    with pytest.raises(MemoryError, match=r"gpu:0 is out of memory for 4096\.00 GiB.*tensors hold"):
         _core.empty([1 << 40], "float32", GPU)
     assert on_gpu([1.0, 2.0]).numpy().tolist() == [1, 2]
 
