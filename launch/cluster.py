@@ -3,6 +3,7 @@
 import atexit
 import contextlib
 import logging
+import os
 import socket
 import sys
 import threading
@@ -52,6 +53,7 @@ def connect(address: str) -> Iterator[None]:
         _knock(address)
     # Ray would otherwise sleep at exit, and wait there for a connection that we have given up on.
     atexit.unregister(ray.shutdown)
+    os.environ["RAY_DISABLE_FAILURE_SIGNAL_HANDLER"] = "1"  # or SIGTERM prints a native stack trace
     connected: Future[object] = Future()
 
     def attempt() -> None:

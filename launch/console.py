@@ -11,7 +11,8 @@ from paddle_dist.launch.messages import STDERR, STDOUT
 
 _LONGEST_LINE = 1 << 24  # beyond this a line is broken, to bound our memory
 _BAR_LOG_INTERVAL = 10.0
-_ERROR_AGE = 3.0
+_ERROR_LINES = 200
+_ERROR_AGE = 3.0  # older output is not taken for the reason why a rank ended
 _TRACEBACK = b"Traceback (most recent call last):"
 
 
@@ -28,10 +29,9 @@ class _Stream:
     """One rank's stdout or stderr."""
 
     def __init__(self) -> None:
-        self.unfinished = bytearray()
-        self.is_bar = False
+        self.unfinished = bytearray()  # starts with a carriage return if it is a bar
         self.logged_at = time.monotonic()
-        self.recent: deque[tuple[float, bytes]] = deque(maxlen=200)
+        self.recent: deque[tuple[float, bytes]] = deque(maxlen=_ERROR_LINES)
 
     def feed(self, data: bytes) -> list[bytes]:
         """Returns the lines that `data` completes."""
@@ -39,18 +39,19 @@ class _Stream:
         if lines:
             lines[0] = bytes(self.unfinished) + lines[0]
             self.unfinished.clear()
-            self.is_bar = False
         self.unfinished += rest
         if b"\r" in rest:
-            self.is_bar = True
-            self.unfinished = bytearray(_last_drawn(bytes(self.unfinished)) + b"\r" * rest.endswith(b"\r"))
+            self.unfinished = bytearray(b"\r" + _last_drawn(bytes(self.unfinished)) + b"\r" * rest.endswith(b"\r"))
         if len(self.unfinished) > _LONGEST_LINE:
             lines.append(bytes(self.unfinished))
             self.unfinished.clear()
-        lines = [_last_drawn(line) for line in lines]
         now = time.monotonic()
-        self.recent.extend((now, line[:4096]) for line in lines[-200:])
-        return lines
+        for line in lines[-_ERROR_LINES:]:
+            if line.rstrip().endswith(_TRACEBACK):  # which may follow a bar on its line
+                self.recent.append((now, line if line.startswith(b" ") else _TRACEBACK))
+            elif not line.startswith(b"\r"):  # a bar that closes at exit is no part of an error
+                self.recent.append((now, _last_drawn(line)[:4096]))
+        return [_last_drawn(line) for line in lines]
 
     def showing(self) -> bytes:
         return _last_drawn(bytes(self.unfinished[-4096:])).rstrip()
@@ -82,7 +83,7 @@ class Console:
                 data = data.replace(b"\x1b[A", b"")  # moving up would overwrite another rank's line
             lines = stream.feed(data)
             due = time.monotonic() - stream.logged_at > _BAR_LOG_INTERVAL
-            if fd not in self._terminals and stream.is_bar and due and stream.showing():
+            if fd not in self._terminals and stream.unfinished.startswith(b"\r") and due and stream.showing():
                 lines.append(stream.showing())
                 stream.logged_at = time.monotonic()
             mark = _mark(rank)
@@ -98,11 +99,12 @@ class Console:
         """The marked lines with which a rank that has just ended explained itself, if it did."""
         with self._lock:
             recent = list(self._streams.get((rank, STDERR), _Stream()).recent)
-        if not recent or time.monotonic() - recent[-1][0] > _ERROR_AGE:
-            return b""
         lines = [line for at, line in recent if recent[-1][0] - at < _ERROR_AGE]
         starts = [i for i, line in enumerate(lines) if line.endswith(_TRACEBACK) or line.startswith(b"Fatal Python")]
-        lines = lines[starts[-1] :] if starts else lines[-20:]
+        if starts:  # however old, as a large program is slow to exit
+            lines = lines[starts[-1] :]
+        else:
+            lines = [line for at, line in recent[-20:] if time.monotonic() - at < _ERROR_AGE]
         return b"".join(_mark(rank) + line + b"\n" for line in lines)
 
     def say(self, message: str, then: bytes = b"") -> None:

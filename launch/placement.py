@@ -12,6 +12,17 @@ from paddle_dist.launch.job import Job, LaunchError
 from paddle_dist.launch.messages import Start
 
 _MOST_RANKS_PER_CORE = 32
+# The beginnings of the names of the variables that follow from a rank's place.
+OWN_VARIABLES = (
+    "PADDLE_TRAINER",
+    "PADDLE_RANK_IN_NODE",
+    "PADDLE_LOCAL_SIZE",
+    "PADDLE_DIST_TIMEOUT",
+    "FLAGS_selected_gpus",
+    "CUDA_VISIBLE_DEVICES",
+    "PMI_",
+    "MPI_LOCAL",
+)
 
 
 class Host(NamedTuple):

@@ -8,7 +8,7 @@ import os
 from paddle_dist.launch.hardware import usable_cores
 from paddle_dist.launch.job import Job, LaunchError
 from paddle_dist.launch.link import LocalLink
-from paddle_dist.launch.placement import Host, check_load, local_gpus, place
+from paddle_dist.launch.placement import OWN_VARIABLES, Host, check_load, local_gpus, place
 from paddle_dist.launch.supervisor import Supervisor
 
 # On a cluster, ranks get their node's environment, and of the launcher's only the settings of a training run.
@@ -18,6 +18,8 @@ _MOST_LOCAL_NODES_PER_CORE = 8
 
 def run(job: Job) -> int:
     """Returns the job's exit status once all its processes are gone. Raises LaunchError if it cannot start."""
+    if taken := [name for name in job.env if name.startswith(OWN_VARIABLES)]:
+        raise LaunchError(f"--env cannot set {taken[0]}, which follows from --nproc, --nodes, --gpus and --timeout.")
     # If a standard stream was closed, one of our sockets would take its number and be sent the ranks' output.
     while (spare := os.open(os.devnull, os.O_RDWR)) <= 2:
         pass
@@ -58,8 +60,8 @@ def _run_through_ray(job: Job) -> int:
             check_load(nodes * nproc, usable_cores(), "this machine")
             wait_for_address = stack.enter_context(local_cluster(nodes, nproc, gpus))
         else:
-            forwarded = {name: value for name, value in os.environ.items() if name.startswith(_FORWARDED)}
-            job = dataclasses.replace(job, env=forwarded | dict(job.env))
+            names = [name for name in os.environ if name.startswith(_FORWARDED) and not name.startswith(OWN_VARIABLES)]
+            job = dataclasses.replace(job, env={name: os.environ[name] for name in names} | dict(job.env))
 
         from paddle_dist.launch import cluster  # while a local cluster starts
 

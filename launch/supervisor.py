@@ -16,8 +16,9 @@ from paddle_dist.launch.messages import STDOUT, Arrived, Broken, Command, Exited
 
 PEER_FAILED = 75  # the status of a rank that fails only because another has died, left or frozen
 
-# In seconds. Together they stay under the 5 s in which a failed job must be gone.
-_BLAME_GRACE = 1.0  # for the other ranks to print their own errors, and for the true cause to arrive
+# In seconds. A failed job must be gone within 5.
+_ERROR_GRACE = 1.0  # for the other ranks to print their own errors
+_BLAME_GRACE = 2.0  # after a PEER_FAILED, for the rank that caused it to finish exiting
 _STOP_GRACE = 2.0  # from the signal to SIGKILL
 _NODE_GRACE = 1.5  # from SIGKILL to giving up on a node that does not answer
 
@@ -198,8 +199,9 @@ class Supervisor:
         self._stop(number)
 
     def _fail(self, failure: _Failure) -> None:
-        if not self._failures:
-            self._after(_BLAME_GRACE, self._stop)
+        grace = _BLAME_GRACE if failure.status == PEER_FAILED else _ERROR_GRACE
+        if not self._failures or (not self._verdict and time.monotonic() + grace < self._deadline):
+            self._after(grace, self._stop)
         self._failures.append(failure)
 
     def _stop(self, number: int = signal.SIGTERM) -> None:

@@ -17,6 +17,7 @@ from paddle_dist.autograd import no_grad as no_grad
 from paddle_dist.autograd import set_grad_enabled as set_grad_enabled
 from paddle_dist.device import CPUPlace as CPUPlace
 from paddle_dist.device import CUDAPlace as CUDAPlace
+from paddle_dist.device import get_cudnn_version as get_cudnn_version
 from paddle_dist.device import get_device as get_device
 from paddle_dist.device import get_flags as get_flags
 from paddle_dist.device import is_compiled_with_cuda as is_compiled_with_cuda

@@ -69,6 +69,14 @@ def cudnn() -> str:
     return _cuda_info()["cudnn"] or "False"
 
 
+def get_cudnn_version() -> int | None:
+    """cuDNN's own number for the version that was found, such as 91900 for 9.19.0, or None."""
+    if not _cuda_info()["cudnn"]:
+        return None
+    big, middle, small = map(int, cudnn().split("."))
+    return big * 10000 + middle * 100 + small
+
+
 def cuda_archs() -> list[int]:
     """The GPU architectures that kernels can be compiled for, such as 90."""
     return list(_cuda_info()["archs"])

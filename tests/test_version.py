@@ -42,6 +42,15 @@ def test_cuda_is_a_string_and_a_function():
     assert version.cuda == version.cuda() == version.cuda_version
 
 
+def test_cudnn_is_the_installed_library():
+    try:
+        major, minor, patch = map(int, importlib.metadata.version("nvidia-cudnn-cu13").split(".")[:3])
+        expected = f"{major}.{minor}.{patch}", major * 10000 + minor * 100 + patch
+    except importlib.metadata.PackageNotFoundError:
+        expected = "False", None
+    assert (version.cudnn(), paddle_dist.get_cudnn_version()) == expected
+
+
 def test_mpi_is_the_installed_library():
     assert version.mpi() == version.mpi_version == f"MPICH {importlib.metadata.version('mpich')}"
 

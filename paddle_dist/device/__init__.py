@@ -14,8 +14,9 @@ from paddle_dist.device.places import (
     set_device,
     synchronize,
 )
+from paddle_dist.version import get_cudnn_version
 
 __all__ = [
-    "CPUPlace", "CUDAPlace", "Place", "PlaceLike", "cuda", "current", "get_device", "get_flags",
-    "is_compiled_with_cuda", "resolve", "set_device", "set_flags", "synchronize",
+    "CPUPlace", "CUDAPlace", "Place", "PlaceLike", "cuda", "current", "get_cudnn_version", "get_device",
+    "get_flags", "is_compiled_with_cuda", "resolve", "set_device", "set_flags", "synchronize",
 ]  # fmt: skip

@@ -1,3 +1,4 @@
+import importlib.util
 import subprocess
 
 import pytest
@@ -23,6 +24,8 @@ def launch(folder, copies):
     started = []
 
     def start(source, options, env=None, **kwargs):
+        if {"--nodes", "--address"}.intersection(options) and not importlib.util.find_spec("ray"):
+            pytest.skip("needs Ray")
         plain = {"CUDA_VISIBLE_DEVICES": "", "OMP_NUM_THREADS": None, "RAY_ADDRESS": None, "TMPDIR": str(copies)}
         started.append(Launched(folder, source, options, env=plain | (env or {}), **kwargs))
         return started[-1]

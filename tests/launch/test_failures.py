@@ -44,10 +44,9 @@ def fail(launch, options, source, status):
     return job
 
 
-@both_ways
-def test_a_rank_that_raises_ends_the_job_with_its_own_error_last(launch, options):
-    job = fail(launch, options, FAULT.format("raise ValueError('bad batch')"), 1)
-    assert re.match(r"rank 1 (on node 1 \S+ )?exited with status 1:\n\[rank 1\] Traceback", job.verdict)
+def test_a_rank_that_raises_ends_the_job_with_its_own_error_last(launch):
+    job = fail(launch, HERE, FAULT.format("raise ValueError('bad batch')"), 1)
+    assert re.match(r"rank 1 exited with status 1:\n\[rank 1\] Traceback", job.verdict)
     assert job.verdict.endswith("[rank 1] ValueError: bad batch\n")
     assert "rank 0" not in job.verdict
 
@@ -69,6 +68,12 @@ def test_a_rank_that_dies_is_named_with_the_cause(launch, options, fault, status
     assert set(re.findall(r"\[rank 0\] (.*)", job.stderr)) == {"still here"}
 
 
+def test_an_open_progress_bar_does_not_hide_the_error(launch):
+    job = launch("import tqdm; bar = tqdm.tqdm(total=9); bar.update(); raise KeyError('step')", []).finish(1)
+    assert job.verdict.splitlines()[1] == "[rank 0] Traceback (most recent call last):"
+    assert job.verdict.endswith("[rank 0] KeyError: 'step'\n")
+
+
 def test_the_cause_is_blamed_even_when_its_victim_ends_first(launch):
     source = """
         world().barrier()
@@ -87,7 +92,6 @@ def test_a_frozen_rank_is_ended_when_another_gives_up_on_it(launch):
         if rank == 1:
             print(time.time())
             print(os.getpid())
-            signal.signal(signal.SIGTERM, signal.SIG_IGN)
             world().barrier()
             while True:
                 os.kill(os.getpid(), signal.SIGSTOP)
@@ -223,3 +227,25 @@ def test_a_local_cluster_listens_on_loopback_only_and_logs_no_environment(launch
     assert not [path for path in files if token.encode() in path.read_bytes()]
     job.process.kill()
     assert token not in job.finish(-signal.SIGKILL).stderr
+
+
+@both_ways
+@pytest.mark.parametrize(
+    ("fault", "status", "last_line"),
+    [
+        ("raise ValueError('bad batch')", 1, r"\[rank 1\] ValueError: bad batch"),
+        ("sys.exit()", 75, r"\[rank 0\] .*rank 1 .*left.*"),
+    ],
+    ids=["raises", "leaves"],
+)
+def test_a_fault_in_mid_training_is_traced_to_its_rank(launch, options, fault, status, last_line):
+    source = f"""
+        import paddle_dist as paddle
+        paddle.distributed.init_parallel_env()
+        for step in range(5):
+            if (rank, step) == (1, 2):
+                print(time.time())
+                {fault}
+            paddle.distributed.all_reduce(paddle.ones([4]))
+    """
+    assert re.fullmatch(last_line, fail(launch, options, source, status).stderr.splitlines()[-1])

@@ -112,6 +112,7 @@ def test_gpus_none_hides_the_cards(launch, cards):
         ("--gpus 0,0 job.py", "different indices"),
         ("--gpus all job.py", "such as 0,1"),
         ("--env NOT_SET_ANYWHERE job.py", "NOT_SET_ANYWHERE is not set"),
+        ("--env CUDA_VISIBLE_DEVICES=1 job.py", "--env cannot set CUDA_VISIBLE_DEVICES"),
         ("--exclude data job.py", "--exclude needs --nodes"),
         ("--npro 2 job.py", "unrecognized arguments: --npro"),
     ],
