@@ -45,7 +45,8 @@ class Block(nn.Layer):
     def forward(self, x: Tensor) -> Tensor:
         batch, length, _ = x.shape
         q, k, v = self.qkv(self.attention_norm(x)).reshape([batch, length, 3, self.heads, -1]).unbind(2)
-        x = x + self.out(F.scaled_dot_product_attention(q, k, v, is_causal=True).reshape(x.shape))
+        mixed: Tensor = self.out(F.scaled_dot_product_attention(q, k, v, is_causal=True).reshape(x.shape))
+        x = x + mixed
         update: Tensor = self.down(F.gelu(self.up(self.mlp_norm(x)), approximate=True))
         return x + update
 
@@ -230,4 +231,5 @@ def main() -> GPT:
 
 
 if __name__ == "__main__":
+    sys.stdout.reconfigure(errors="replace")  # type: ignore[union-attr]
     main()

@@ -1,5 +1,6 @@
 """What all optimizers share: parameter groups, clipping, weight decay, and a step made of a few fused updates."""
 
+import numbers
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple, TypeAlias
@@ -104,21 +105,26 @@ class Optimizer:
         self._param_groups: list[Options] = []
         self._slots: dict[int, Slot] = {}  # By position in _parameter_list.
         self._plans: dict[int, Plan] = {}  # By group.
-        given: list[Any] = [] if parameters is None or isinstance(parameters, Tensor | Mapping) else list(parameters)
+        given = [] if parameters is None or isinstance(parameters, Tensor | Mapping) else self._in_order(parameters)
         if not given:
             raise ValueError(
                 f"{type(self).__name__}: parameters must be a list of tensors or of groups that is not empty; "
                 "pass parameters=model.parameters()."
             )
-        for group in given if isinstance(given[0], Mapping) else [{"params": parameters if isinstance(parameters, set) else given}]:
+        for group in given if isinstance(given[0], Mapping) else [{"params": given}]:
             self._add_param_group(group)
 
-    def _rate(self, value: float) -> float:
-        if not isinstance(value, int | float):
+    def _in_order(self, items: Iterable[Any]) -> list[Any]:
+        if isinstance(items, set):
+            raise TypeError(f"{type(self).__name__}: a set has no order by which to save state; give a list.")
+        return list(items)
+
+    def _rate(self, value: object) -> float:
+        if not isinstance(value, numbers.Real):
             raise TypeError(
                 f"{type(self).__name__}: the learning rate is a {type(value).__name__}, not a number or an LRScheduler."
             )
-        if not value >= 0:
+        if not float(value) >= 0:
             raise ValueError(f"{type(self).__name__}: the learning rate {value} must be 0 or more.")
         return float(value)
 
@@ -130,9 +136,7 @@ class Optimizer:
             raise ValueError(
                 f"{call}: a group has the keys {list(group)}; it needs 'params', and may have {allowed[1:]}."
             )
-        given = [group["params"]] if isinstance(group["params"], Tensor) else group["params"]
-        if isinstance(given, set):
-            raise TypeError(f"{call}: a set has no order by which to save state; give the parameters as a list.")
+        given = [group["params"]] if isinstance(group["params"], Tensor) else self._in_order(group["params"])
         params = list({id(param): param for param in given}.values())
         known = set(map(id, self._parameter_list))
         for param in params:
