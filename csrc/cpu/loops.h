@@ -23,6 +23,7 @@ struct Gemm {
   i64 c_row;
   const T* start;  // Null for zero. It may be C.
   i64 start_row;
+  bool cold = false;  // Whether A is worth prefetching.
 };
 
 // A block of attention scores, as [keys, width] with the queries along the rows. The width is whole vectors.

@@ -1,4 +1,4 @@
-// Matrix products. Threads take whole matrices, or rectangles of one result; the summed axis is never split.
+// Matrix products: which kernel takes which, and how threads share them.
 #include <unistd.h>
 
 #include <numeric>
@@ -14,6 +14,10 @@ namespace {
 // Of a row of A, taken at once. Six such rows stay in the first-level cache.
 constexpr i64 kDepthBytes = 1536;
 constexpr i64 kFewRows = 12;
+// An A of this size may well be outside the nearest caches.
+constexpr i64 kColdElements = 4096;
+// Bounds the memory that cutting the summed axis takes.
+constexpr i64 kMaxPartialSums = 1 << 20;
 
 // C = A B + bias, where the bias is a block whose rows are all the same, or has no data.
 struct Product {
@@ -49,10 +53,10 @@ i64 cache_budget() {
 
 // Hands the loops a product whose B is panels `b_panel` apart. `add` puts it on top of C, in place of the bias.
 template <class T>
-void run_gemm(const Product& p, i64 b_panel, bool add) {
+void run_gemm(const Product& p, i64 b_panel, bool add, bool cold = false) {
   const Block& start = add ? p.c : p.bias;
   float_loops<T>().gemm({p.m, p.n, p.k, items<T>(p.a), p.a.row_stride, p.a.column_stride, items<T>(p.b), b_panel,
-                         p.b.row_stride, items<T>(p.c), p.c.row_stride, items<T>(start), start.row_stride});
+                         p.b.row_stride, items<T>(p.c), p.c.row_stride, items<T>(start), start.row_stride, cold});
 }
 
 // Packs a block of B that fits the second-level cache, and runs all of A past it. A is read where it lies.
@@ -79,7 +83,7 @@ void multiply_packed(const Product& p) {
         Product part = p.part(row, std::min(height, p.m - row), column, n).terms(step, k);
         if (copy_a) copy_block(std::exchange(part.a, copied), copied, part.m, k);
         part.b = {panels, loops.panel, 1};
-        run_gemm<T>(part, k * loops.panel, step > 0);
+        run_gemm<T>(part, k * loops.panel, step > 0, !copy_a && p.m * p.k >= kColdElements);
       }
     }
   }
@@ -158,17 +162,33 @@ Method method_for(const Product& p) {
   return multiply_by_blas;
 }
 
-// How many ways to cut the rows when a product is cut into `pieces`; the columns make up the rest.
-i64 row_cuts(const Product& p, i64 pieces, i64 column_unit) {
-  i64 best = 1;
+constexpr i64 kColumnUnit = 16;
+
+// How many ways each axis of a product is cut.
+struct Cuts {
+  i64 m, n, k;
+};
+
+// Fetching an element from another core costs as much as some tens of multiply-adds. Kernels split an array along its
+// outer axis, so a thread has its part at hand only if all the cuts are along that axis. For a weight's gradient, that
+// is the summed axis.
+Cuts choose_cuts(const Product& p, i64 pieces, bool may_cut_sums) {
+  constexpr double kNear = 4, kFar = 32, kSecondPass = 200'000;
+  Cuts best{};
   double least = INFINITY;
-  for (i64 cuts = pieces; cuts >= 1; --cuts) {
-    if (pieces % cuts) continue;
-    const double rows = ceil_div(p.m, cuts), columns = round_up(ceil_div(p.n, pieces / cuts), column_unit);
-    // The arithmetic, and then fetching the operands. Rows of A are likely to be in the cache of the thread that gets
-    // them, since other kernels split by rows too.
-    const double cost = rows * columns + 8 * columns + (p.a.column_stride == 1 ? 16 : 8) * rows;
-    if (cost < least) least = cost, best = cuts;
+  for (i64 deep = 1; deep <= (may_cut_sums ? std::min(pieces, p.k / 32 + 1) : 1); ++deep) {
+    for (i64 down = pieces / deep; down >= 1; --down) {
+      if (pieces % (deep * down)) continue;
+      const i64 across = pieces / deep / down;
+      const double m = ceil_div(p.m, down), n = round_up(ceil_div(p.n, across), kColumnUnit), k = ceil_div(p.k, deep);
+      const auto fetch = [&](double size, i64 outer_cuts) {
+        return size * (kNear + (outer_cuts == pieces ? 0 : kFar * (pieces - 1) / pieces));
+      };
+      const double cost = m * n * k + fetch(m * k, p.a.column_stride == 1 ? down : deep) +
+                          fetch(k * n, p.b.column_stride == 1 ? deep : across) + fetch(m * n, down) +
+                          (deep > 1 ? 2 * kNear * m * n + kSecondPass : 0);
+      if (cost < least) least = cost, best = {down, across, deep};
+    }
   }
   return best;
 }
@@ -199,27 +219,37 @@ void CpuBackend::matmul(const Array& a, const Array& b, const Array& bias, const
   }
 
   const i64 batch = a.shape[0], m = a.shape[1], k = a.shape[2], n = b.shape[2];
-  const auto product = [&](i64 i) {
-    const auto matrix = [&](const Array& x) {
-      return Block(x.data<char>() + i * x.strides[0] * item_size(x.dtype), x.dtype, x.strides[1], x.strides[2]);
-    };
-    return Product{matrix(a), matrix(b), {bias ? bias.data() : nullptr, out.dtype, 0, 1}, matrix(out), m, n, k};
-  };
-  const Method method = method_for(product(0));
+  const auto first_matrix = [](const Array& x) { return Block(x.data(), x.dtype, x.strides[1], x.strides[2]); };
+  Product first{
+      first_matrix(a), first_matrix(b), {bias ? bias.data() : nullptr, out.dtype, 0, 1}, first_matrix(out), m, n, k};
+  const Method method = method_for(first);
 
-  constexpr i64 kColumnUnit = 16;
   const i64 work = std::min<double>(double(m + 8) * round_up(n, kColumnUnit) * k / 16 + 256, 1e9);
   const i64 shares = share_count(batch * work);
   const i64 pieces = batch >= 4 * shares ? 1 : shares / std::gcd(batch, shares);
-  const i64 down = row_cuts(product(0), pieces, kColumnUnit), across = pieces / down;
-  const i64 height = ceil_div(m, down), width = round_up(ceil_div(n, across), kColumnUnit);
-  for_ranges(batch * pieces, ceil_div(work, pieces), [&](i64 first, i64 last) {
-    for (i64 task = first; task < last; ++task) {
-      const i64 row = task % pieces / across * height, column = task % across * width;
-      if (row >= m || column >= n) continue;
-      method(product(task / pieces).part(row, std::min(height, m - row), column, std::min(width, n - column)));
-    }
-  });
+  const Cuts cuts = pieces == 1 ? Cuts{1, 1, 1} : choose_cuts(first, pieces, batch == 1 && m * n <= kMaxPartialSums);
+  // Each cut of the summed axis writes a result of its own.
+  const Array partial = cuts.k > 1 ? Array::empty({1, cuts.k, m * n}, out.dtype, *this) : Array();
+  if (partial) first.c.data = partial.data<char>();
+
+  const i64 height = ceil_div(m, cuts.m), width = round_up(ceil_div(n, cuts.n), kColumnUnit),
+            size = item_size(out.dtype);
+  for_ranges(batch * pieces, ceil_div(work, pieces),
+             [=, a_step = a.strides[0], b_step = b.strides[0]](i64 begin, i64 end) {
+               for (i64 task = begin; task < end; ++task) {
+                 const i64 row = task / cuts.n % cuts.m * height, column = task % cuts.n * width;
+                 if (row >= m || column >= n) continue;
+                 const i64 result = task / cuts.n / cuts.m, matrix = result / cuts.k, layer = result % cuts.k;
+                 const i64 step = share_start(k, layer, cuts.k);
+                 Product p = first.terms(step, share_start(k, layer + 1, cuts.k) - step);
+                 p.a.data += matrix * a_step * size;
+                 p.b.data += matrix * b_step * size;
+                 p.c.data += result * m * n * size;
+                 if (layer) p.bias.data = nullptr;
+                 method(p.part(row, std::min(height, m - row), column, std::min(width, n - column)));
+               }
+             });
+  if (partial) reduce(Reduction::Sum, partial, 1, out.reshaped({1, m * n}));
 }
 
 }  // namespace pd::cpu

@@ -1,4 +1,4 @@
-// The kernels that take many tensors at once. Threads split them as if they were laid end to end.
+// The kernels that take many tensors at once.
 #include <numeric>
 
 #include "cpu/backend.h"
@@ -10,31 +10,35 @@ namespace {
 
 constexpr i64 kRun = 8192;
 
-class Concatenation {
+// Deals tensors out to threads. A large one is split as other kernels split it, so that each part is in the cache of
+// the thread that gets it. Small ones go whole, in turn.
+class Deal {
  public:
   template <class SizeOf>
-  Concatenation(size_t count, const SizeOf& size_of) : starts_(count + 1) {
-    for (size_t i = 0; i < count; ++i) starts_[i + 1] = starts_[i] + size_of(i);
-    shares = share_count(starts_.back());
+  Deal(size_t count, const SizeOf& size_of) : sizes_(count) {
+    for (size_t i = 0; i < count; ++i) sizes_[i] = size_of(i);
+    shares = share_count(std::accumulate(sizes_.begin(), sizes_.end(), i64(0)));
   }
 
   // Calls f(tensor, first, n) for runs of at most kRun elements that make up a share.
   template <class F>
   void for_runs(int share, const F& f) const {
-    const i64 first = share_start(starts_.back(), share, shares), last = share_start(starts_.back(), share + 1, shares);
-    for (size_t i = 0; i + 1 < starts_.size(); ++i) {
+    i64 dealt = 0;  // Of the tensors too small for all threads.
+    for (size_t i = 0; i < sizes_.size(); ++i) {
+      const int parts = std::clamp<i64>(sizes_[i] / kGrain, 1, shares);
+      const int part = parts == shares ? share : (share + shares - dealt / kGrain % shares) % shares;
+      if (parts < shares) dealt += sizes_[i];
+      if (part >= parts) continue;
       // Cuts fall on cache lines.
-      const auto cut = [&](i64 at) { return std::clamp<i64>(round_up(at - starts_[i], 32), 0, size(i)); };
-      for (i64 at = cut(first), end = cut(last); at < end; at += kRun) f(i, at, std::min(kRun, end - at));
+      const auto cut = [&](int at) { return std::min(round_up(share_start(sizes_[i], at, parts), 32), sizes_[i]); };
+      for (i64 at = cut(part), end = cut(part + 1); at < end; at += kRun) f(i, at, std::min(kRun, end - at));
     }
   }
 
   int shares;
 
  private:
-  i64 size(size_t i) const { return starts_[i + 1] - starts_[i]; }
-
-  std::vector<i64> starts_;
+  std::vector<i64> sizes_;
 };
 
 }  // namespace
@@ -42,7 +46,7 @@ class Concatenation {
 void CpuBackend::update(math::Rule rule, const math::Hyper<double>& hyper, std::span<const UpdateSlot> slots,
                         const Array& grad_scale) {
   if (slots.empty()) return;
-  const Concatenation all(slots.size(), [&](size_t i) { return slots[i].weight->numel(); });
+  const Deal all(slots.size(), [&](size_t i) { return slots[i].weight->numel(); });
   visit_float(slots[0].weight->dtype, [&]<class T>(T) {
     const math::Hyper<T> rounded = hyper.as<T>();
     const T scale = grad_scale ? *converted(grad_scale, dtype_of<T>()).template data<T>() : 1;
@@ -63,7 +67,7 @@ void CpuBackend::update(math::Rule rule, const math::Hyper<double>& hyper, std::
 }
 
 void CpuBackend::sum_squares(Arrays inputs, const Array& out) {
-  const Concatenation all(inputs.size(), [&](size_t i) { return inputs[i]->numel(); });
+  const Deal all(inputs.size(), [&](size_t i) { return inputs[i]->numel(); });
   visit_float(out.dtype, [&]<class T>(T) {
     std::vector<double> sums(all.shares);
     for_shares(all.shares, [&](int share) {

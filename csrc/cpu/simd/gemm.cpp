@@ -30,7 +30,7 @@ template <class T, int rows, int vectors>
 #pragma GCC unroll 8
     for (int v = 0; v < vectors; ++v) {
       sums[r][v] = Vec<T>{};
-      __builtin_prefetch(coming + v * kLanes<T>);
+      __builtin_prefetch(coming + v * kLanes<T>, 1);
     }
   }
 
@@ -81,19 +81,49 @@ PD_FN auto block_for(int rows, int vectors, std::integer_sequence<int, i...>) {
   return kBlocks<T, i...>[(rows - 1) * kPanelVectors + vectors - 1];
 }
 
+// Runs of `width` elements, `count` of them and `stride` apart.
+template <class T>
+struct Lines {
+  const T* first;
+  u32 count;
+  i64 stride, width;
+
+  PD_FN void prefetch(i64 runs) {
+    for (; runs > 0 && count > 0; --runs, --count, first += stride) {
+      for (i64 at = 0; at < width; at += 64 / sizeof(T)) __builtin_prefetch(first + at, 0, 2);
+    }
+  }
+};
+
+// What to fetch of A while the sliver at row i is multiplied. In a transposed A, a few slivers share each cache line,
+// and each fetches a part of the next lines.
+template <class T>
+PD_FN Lines<T> lines_after(const Gemm<T>& g, i64 i, i64 rows) {
+  if (g.a_step == 1) return {g.a + (i + rows) * g.a_row, u32(least(rows, g.m - i - rows)), g.a_row, g.k};
+  constexpr i64 line = 64 / sizeof(T);
+  const i64 end = i + rows, ahead = (end / line + 1) * line;
+  const i64 first = i / line == end / line ? i % line * g.k / line : 0,
+            last = end % line + rows < line ? end % line * g.k / line : g.k;
+  return {g.a + ahead * g.a_row + first * g.a_step, u32(ahead < g.m ? last - first : 0), g.a_step, 1};
+}
+
 // A sliver of A stays in the first-level cache while all of B streams past it.
 template <class T>
 void gemm(const Gemm<T>& g) {
   const int tallest = tallest_sliver(least(kPanelVectors, (g.n + kLanes<T> - 1) / kLanes<T>));
+  const u32 panels = (g.n + kPanel<T> - 1) / kPanel<T>;
   for (i64 i = 0, rows; i < g.m; i += rows) {
     // A very short last sliver would have too few sums to keep the multipliers busy.
     const i64 left = g.m - i;
     rows = left <= tallest ? left : (left < tallest + 4 ? (left + 1) / 2 : tallest);
     const T* b = g.b;
+    Lines<T> next = g.cold ? lines_after(g, i, rows) : Lines<T>{};
+    const i64 portion = next.count / panels + 1;
     for (i64 j = 0; j < g.n; j += kPanel<T>, b += g.b_panel) {
       const int width = least(kPanel<T>, g.n - j), vectors = (width + kLanes<T> - 1) / kLanes<T>;
       const auto block =
           block_for<T>(rows, vectors, std::make_integer_sequence<int, tallest_sliver(1) * kPanelVectors>{});
+      next.prefetch(portion);
       block(g, g.a + i * g.a_row, b, i, j, width - (vectors - 1) * kLanes<T>);
     }
   }
