@@ -57,7 +57,7 @@ class Kernel {
 
   const char *file_, *name_;
   int count_ = 0;
-  std::array<Arg, 13> args_{};
+  std::array<Arg, 14> args_{};
 };
 
 // A cubin of `program` for sm_<arch>.

@@ -1,3 +1,4 @@
+#include <climits>
 #include <cstring>
 
 #include "cuda/backend.h"
@@ -18,6 +19,11 @@ constexpr const char* kRowNames[] = {
 };
 
 bool by_value(const Array& input) { return !input.backend().is_gpu(); }
+
+bool narrow(const Array* x) {
+  const auto [first, last] = x->extent();
+  return x->numel() <= INT_MAX && (last - first) / item_size(x->dtype) <= INT_MAX;
+}
 
 void convert_scalar(const Array& scalar, DType dtype, char* out) {
   visit(scalar.dtype, [&]<class From>(std::type_identity<From>) {
@@ -132,14 +138,19 @@ struct MapCall {
     for (size_t k = 0; k < inputs.size(); ++k) {
       access |= (by_value(*inputs[k]) ? ByValue : (pack > 1 && p.axis[0].inputs[k] ? ByPack : ByElement)) << 2 * k;
     }
-    Kernel instance = kernel;
-    instance.add(out.dtype);
-    for (const int number : {kAxes, pack, access}) instance.add(number);
-    for (const Array* input : inputs) instance.add(by_value(*input) ? scalar_dtype : input->dtype);
     p.packs = packs;
     p.axis[0].size /= pack;
     scale_steps(p.axis[0], pack);
-    device.launch(instance, {ceil_div(packs, kThreads * (pack > 1 ? kMapUnroll : 1))}, p);
+    const Indexing indexing =
+        kAxes == 1 ? Flat : (narrow(&out) && std::ranges::all_of(inputs, narrow) ? Narrow : Broad);
+    for (int i = 0; i < p.axes - 1 && indexing == Narrow; ++i) p.axis[i].divisor = Divisor::of(p.axis[i].size);
+    const int in_flight = pack > 1 ? 2 : (packs < kPackedFrom ? 1 : 4);
+
+    Kernel instance = kernel;
+    instance.add(out.dtype);
+    for (const int number : {int(indexing), pack, in_flight, access}) instance.add(number);
+    for (const Array* input : inputs) instance.add(by_value(*input) ? scalar_dtype : input->dtype);
+    device.launch(instance, {ceil_div(packs, kThreads * in_flight)}, p);
   }
 };
 
@@ -165,9 +176,11 @@ void CudaBackend::generate(Sequence sequence, u64 seed, u64 stream, i64 first, c
   GenerateParams p{out.data(), out.numel(), first, seed, stream, scale, shift, nest.shape.size()};
   std::reverse_copy(nest.shape.begin(), nest.shape.end(), p.sizes);
   std::reverse_copy(nest.strides[1].begin(), nest.strides[1].end(), p.steps);
+  const bool in_blocks =
+      p.axes == 1 && p.steps[0] == 1 && (first | p.count) % kGenerateRun == 0 && alignment(16, p.out) == 16;
   const Kernel kernel = sequence == Sequence::Position
                             ? Kernel("generate.cuh", "Positions")
-                            : Kernel("generate.cuh", "Random", out.dtype, sequence == Sequence::Normal);
+                            : Kernel("generate.cuh", "Random", out.dtype, sequence == Sequence::Normal, in_blocks);
   device_.launch(kernel, {ceil_div(p.count, kThreads * kGenerateRun)}, p);
 }
 

@@ -140,7 +140,8 @@ def stay_away(how, device):
     if group.rank == 1:
         if how == "stopped":
             os.kill(os.getpid(), signal.SIGSTOP)
-        while not released:
+        # After a stop, the signal can go to one of CUDA's threads, and a busy Python then never runs the handler.
+        while how == "busy" and not released:
             pass
     else:
         with pytest.raises(comm.CollectiveTimeoutError) as caught:

@@ -90,9 +90,10 @@ def test_gelu_and_its_gradient_in_16_bits():
 
 
 @pytest.mark.parametrize(("sequence", "dtype"), [("position", "int64"), ("uniform", "float32"), ("normal", "float64")])
-def test_a_shard_of_a_sequence_is_the_cpus(sequence, dtype):
+@pytest.mark.parametrize(("first", "steps"), [(2**33 + 1, [1000, 50, 1]), (8, None)])
+def test_a_shard_of_a_sequence_is_the_cpus(sequence, dtype, first, steps):
     gpu, cpu = (
-        values(_core.generate(sequence, [5, 7, 33], dtype, device, 3, 4, first=2**33 + 1, steps=[1000, 50, 1]))
+        values(_core.generate(sequence, [5, 8, 33], dtype, device, 3, 4, first=first, steps=steps))
         for device in (GPU, CPU)
     )
     np.testing.assert_allclose(gpu, cpu, rtol=0, atol=1e-14)
@@ -279,4 +280,5 @@ def test_tensors_of_over_2_to_the_31_elements():
     y = x + x
     assert int(y.sum()) == 2 * count + 8
     assert int(y[1:].argmax()) == count - 3
+    assert int((y[::-1] - x).argmax()) == 1
     assert values(_core.take(y, put_on(GPU, [0, count - 2]), 0)).tolist() == [2, 10]

@@ -29,7 +29,7 @@ def dtypes():
         ({"level": "OD"}, [LOW, HIGH, HIGH, HIGH]),
         ({"level": "O2"}, [LOW, LOW, HIGH, LOW]),
         ({"level": "O2", "use_promote": False}, [LOW, LOW, LOW, LOW]),
-        ({"custom_white_list": {"softmax", "elementwise_add"}}, [LOW, LOW, LOW, LOW]),
+        ({"custom_white_list": ("softmax", "elementwise_add")}, [LOW, LOW, LOW, LOW]),
         ({"custom_black_list": ["matmul_v2", "add"]}, [HIGH, HIGH, HIGH, HIGH]),
     ],
     ids=str,

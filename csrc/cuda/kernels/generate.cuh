@@ -26,20 +26,37 @@ struct Positions {
   }
 };
 
-template <class Out, bool kNormal>
+// With `kInBlocks`, each thread's run is whole blocks of the sequence, and an aligned pack of the result.
+template <class Out, bool kNormal, bool kInBlocks>
 struct Random {
   using Params = GenerateParams;
   using T = Wide<Out>;
+  static constexpr int kLanes = math::kRandomLanes<T>;
+
+  PD_FN static math::RandomBlock block_at(const Params& p, u64 position) {
+    return math::philox(p.seed, p.stream, position / kLanes);
+  }
+  PD_FN static T draw(const Params& p, const math::RandomBlock& block, int lane) {
+    return (kNormal ? math::normal<T>(block, lane) : math::uniform<T>(block, lane)) * T(p.scale) + T(p.shift);
+  }
 
   PD_FN static void run(const Params& p) {
-    constexpr int kLanes = math::kRandomLanes<T>;
-    u64 held = ~u64(0);
-    math::RandomBlock block{};
-    for_each_position(p, [&](i64 i, u64 position) {
-      if (position / kLanes != held) block = math::philox(p.seed, p.stream, held = position / kLanes);
-      const T value = kNormal ? math::normal<T>(block, position % kLanes) : math::uniform<T>(block, position % kLanes);
-      static_cast<Out*>(p.out)[i] = convert<Out>(value * T(p.scale) + T(p.shift));
-    });
+    Out* out = static_cast<Out*>(p.out);
+    if constexpr (kInBlocks) {
+      const i64 i = thread_index() * kGenerateRun;
+      if (i >= p.count) return;
+      Pack<T, kGenerateRun> values;
+#pragma unroll
+      for (int v = 0; v < kGenerateRun; v += kLanes) {
+        const math::RandomBlock block = block_at(p, p.first + i + v);
+#pragma unroll
+        for (int lane = 0; lane < kLanes; ++lane) values[v + lane] = draw(p, block, lane);
+      }
+      store(out + i, values);
+    } else {
+      for_each_position(
+          p, [&](i64 i, u64 position) { out[i] = convert<Out>(draw(p, block_at(p, position), position % kLanes)); });
+    }
   }
 };
 

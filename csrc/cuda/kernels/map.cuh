@@ -3,34 +3,38 @@
 
 namespace pd::cuda {
 
-// `kAccess` holds two bits of Access for each input. With kAxes = 1 the loop is flat, and nothing is divided.
-template <class Function, class T, class Out, int kAxes, int V, int kAccess, class... Inputs>
+// Each thread has U packs of V elements in flight. `kAccess` holds two bits of Access for each input.
+template <class Function, class T, class Out, int kIndexing, int V, int U, int kAccess, class... Inputs>
 struct Elementwise {
-  using Params = MapParams<kAxes>;
-  static constexpr int N = sizeof...(Inputs), U = V > 1 ? kMapUnroll : 1;
+  using Params = MapParams<kIndexing == Flat ? 1 : kMaxAxes>;
+  using Index = Either<kIndexing == Narrow, i32, i64>;
+  static constexpr int N = sizeof...(Inputs);
 
   struct Offsets {
-    i64 out, inputs[N];
+    Index out, inputs[N];
   };
 
-  PD_FN static Offsets locate(const Params& p, u64 pack) {
-    Offsets at{};
-    const auto advance = [&](int axis, i64 steps) {
-      at.out += steps * p.axis[axis].out;
+  PD_FN static void locate(const Params& p, Index (&packs)[U], Offsets (&at)[U]) {
+    const auto advance = [&](int u, int axis, Index steps) {
+      at[u].out += steps * Index(p.axis[axis].out);
 #pragma unroll
-      for (int k = 0; k < N; ++k) at.inputs[k] += steps * p.axis[axis].inputs[k];
+      for (int k = 0; k < N; ++k) at[u].inputs[k] += steps * Index(p.axis[axis].inputs[k]);
     };
     int axis = 0;
-    if constexpr (kAxes > 1) {
+    if constexpr (kIndexing != Flat) {
 #pragma unroll 1
       for (; axis < p.axes - 1; ++axis) {
-        const u64 rest = pack / u64(p.axis[axis].size);
-        advance(axis, pack - rest * p.axis[axis].size);
-        pack = rest;
+#pragma unroll
+        for (int u = 0; u < U; ++u) {
+          const Index size = p.axis[axis].size;
+          const Index rest = kIndexing == Narrow ? Index(p.axis[axis].divisor.into(packs[u])) : packs[u] / size;
+          advance(u, axis, packs[u] - rest * size);
+          packs[u] = rest;
+        }
       }
     }
-    advance(axis, pack);
-    return at;
+#pragma unroll
+    for (int u = 0; u < U; ++u) advance(u, axis, packs[u]);
   }
 
   template <class In>
@@ -50,9 +54,11 @@ struct Elementwise {
     const i64 first = i64(blockIdx.x) * (U * kThreads) + threadIdx.x;
     if (first >= p.packs) return;
     // A pack past the end reads the first again, so that no branch stands between the loads.
-    Offsets at[U];
+    Index packs[U];
 #pragma unroll
-    for (int u = 0; u < U; ++u) at[u] = locate(p, first + u * kThreads < p.packs ? first + u * kThreads : first);
+    for (int u = 0; u < U; ++u) packs[u] = first + u * kThreads < p.packs ? first + u * kThreads : first;
+    Offsets at[U] = {};
+    locate(p, packs, at);
     T operands[U][V][N];
 #pragma unroll
     for (int u = 0; u < U; ++u) {
@@ -89,10 +95,11 @@ struct Identity {
   }
 };
 
-template <Row kRow, int kPart, int kReads, class T, class Out, int kAxes, int V, int kAccess, class... Inputs>
-using Map = Elementwise<Formula<kRow, kPart, kReads>, T, Out, kAxes, V, kAccess, Inputs...>;
+template <Row kRow, int kPart, int kReads, class T, class Out, int kIndexing, int V, int U, int kAccess,
+          class... Inputs>
+using Map = Elementwise<Formula<kRow, kPart, kReads>, T, Out, kIndexing, V, U, kAccess, Inputs...>;
 
-template <class Out, int kAxes, int V, int kAccess, class In>
-using Copy = Elementwise<Identity, In, Out, kAxes, V, kAccess, In>;
+template <class Out, int kIndexing, int V, int U, int kAccess, class In>
+using Copy = Elementwise<Identity, In, Out, kIndexing, V, U, kAccess, In>;
 
 }  // namespace pd::cuda

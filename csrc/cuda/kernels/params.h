@@ -25,8 +25,21 @@ struct FaultSink {
 enum Access { ByValue, ByElement, ByPack };
 
 inline constexpr int kMaxInputs = 5;
-// Packs that one thread of a vectorised elementwise kernel has in flight.
-inline constexpr int kMapUnroll = 2;
+
+// How an elementwise kernel finds its elements: along one axis; or along several, in 32 or in 64 bits.
+enum Indexing { Flat, Narrow, Broad };
+
+// Divides numbers below 2^31 by multiplying (Granlund and Montgomery, 1994).
+struct Divisor {
+  u32 multiplier, shift;
+
+  PD_FN static Divisor of(u32 divisor) {
+    u32 shift = 0;
+    while (u64(1) << shift < divisor) ++shift;
+    return {u32((((u64(1) << shift) - divisor) << 32) / divisor + 1), shift};
+  }
+  PD_FN u32 into(u32 x) const { return (u32(u64(x) * multiplier >> 32) + x) >> shift; }
+};
 
 template <int kAxes>
 struct MapParams {
@@ -39,6 +52,7 @@ struct MapParams {
   int axes;  // Innermost first. The first counts packs.
   struct Axis {
     i64 size, out, inputs[kMaxInputs];  // Steps are in elements.
+    Divisor divisor;                    // Of the size, if the indexing is narrow.
   } axis[kAxes];
 };
 

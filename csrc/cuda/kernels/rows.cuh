@@ -21,7 +21,7 @@ struct Rows {
         if (first + k * G * V < int(n)) f(k, first + k * G * V);
       }
     } else {
-#pragma unroll 1
+#pragma unroll 4
       for (i64 column = first; column < n; column += G * V) f(0, column);
     }
   }
