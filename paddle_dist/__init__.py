@@ -39,12 +39,18 @@ if _TYPE_CHECKING:
     from paddle_dist import regularizer as regularizer
     from paddle_dist import utils as utils
     from paddle_dist.distributed import DataParallel as DataParallel
+    from paddle_dist.nn.lazy import LazyGuard as LazyGuard
     from paddle_dist.nn.parameter import ParamAttr as ParamAttr
     from paddle_dist.nn.parameter import create_parameter as create_parameter
 else:
     # These load at first use, so that a program pays only for the namespaces that it needs.
     _NAMESPACES = ("amp", "distributed", "io", "nn", "optimizer", "regularizer", "utils")
-    _HOMES = {"DataParallel": "distributed", "ParamAttr": "nn.parameter", "create_parameter": "nn.parameter"}
+    _HOMES = {
+        "DataParallel": "distributed",
+        "LazyGuard": "nn.lazy",
+        "ParamAttr": "nn.parameter",
+        "create_parameter": "nn.parameter",
+    }
 
     def __getattr__(name: str) -> object:
         if name in _NAMESPACES:

@@ -92,6 +92,13 @@ def new_group(
     return group
 
 
+def named_group(ranks: Sequence[int], name: str) -> Group:
+    """A group of the library's own, of `ranks` in the order given. Only its members make it."""
+    init_parallel_env()
+    id = next(_ids)
+    return Group(id, list(ranks), name, world().subgroup(ranks, name, purpose=name))
+
+
 def _refuse_nccl_config(call: str, nccl_config: object) -> None:
     if nccl_config is not None:
         raise ValueError(f"{call}: nccl_config is not supported; tune NCCL through its NCCL_* environment variables.")

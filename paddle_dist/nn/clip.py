@@ -2,9 +2,10 @@
 
 from collections.abc import Iterable, Sequence
 
-from paddle_dist import _core
+from paddle_dist import _core, device
 from paddle_dist.amp import auto_cast
 from paddle_dist.autograd import no_grad
+from paddle_dist.nn.layout import Ranks, is_counted, mesh_of
 from paddle_dist.tensor import Tensor
 
 
@@ -22,18 +23,28 @@ class ClipGradByGlobalNorm:
         self.group_name = group_name
         self.auto_skip_clip = auto_skip_clip
 
-    def factor(self, grads: Sequence[Tensor], prescale: float = 1.0) -> Tensor:
-        """The 0-d factor that clips `grads`, times `prescale`."""
+    def factor(
+        self, params: Sequence[Tensor], grads: Sequence[Tensor], mesh: Ranks | None, prescale: float = 1.0
+    ) -> Tensor:
+        """The 0-d factor that clips `grads`, times `prescale`. With a mesh, all its ranks must ask together."""
         with no_grad(), auto_cast(enable=False):
-            norm = _core.sqrt(_core.sum_squares(grads))
+            if mesh is None:
+                squares = _core.sum_squares(grads)
+            else:
+                counted = [grad for param, grad in zip(params, grads, strict=True) if is_counted(param, mesh)]
+                own = _core.sum_squares(counted) if counted else _core.full([], 0, "float64", device.current())
+                squares = mesh.total(own.astype("float64"))
+            norm = _core.sqrt(squares)
             return _core.divide(self.clip_norm * prescale, _core.maximum(norm, self.clip_norm))
 
     def __call__(self, params_grads: Iterable[tuple[Tensor, Tensor | None]]) -> list[tuple[Tensor, Tensor]]:
         """The pairs that have a gradient, with clipped copies of the gradients."""
-        pairs = [(param, grad) for param, grad in params_grads if grad is not None]
+        given = list(params_grads)
+        mesh = mesh_of(param for param, _ in given)
+        pairs = [(param, grad) for param, grad in given if grad is not None]
         counted = {index: grad for index, (param, grad) in enumerate(pairs) if getattr(param, "need_clip", True)}
-        if counted:
-            factor = self.factor(list(counted.values()))
+        if counted or mesh:
+            factor = self.factor([pairs[index][0] for index in counted], list(counted.values()), mesh)
             with auto_cast(enable=False):
                 for index, grad in counted.items():
                     pairs[index] = pairs[index][0], grad * factor

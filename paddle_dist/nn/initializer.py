@@ -4,8 +4,7 @@ import math
 from typing import Any, Literal
 
 from paddle_dist import _core
-from paddle_dist.amp import auto_cast
-from paddle_dist.autograd import no_grad
+from paddle_dist.nn.lazy import run_initializer
 from paddle_dist.tensor import Tensor, random, to_tensor
 
 __all__ = [
@@ -27,8 +26,7 @@ class Initializer:
     """Calling one on a tensor overwrites the tensor. A subclass defines `values`."""
 
     def __call__(self, param: Tensor, block: None = None) -> None:
-        with no_grad(), auto_cast(enable=False):
-            _core.assign(param, self.values(param))
+        run_initializer(param, lambda whole: _core.assign(whole, self.values(whole)))
 
     def values(self, param: Tensor) -> Tensor | float:
         """What to write over `param`."""

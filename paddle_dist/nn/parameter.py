@@ -2,17 +2,19 @@
 
 import itertools
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Self, TypeAlias
 
 from paddle_dist import _core, device
+from paddle_dist.nn import lazy
 from paddle_dist.nn.initializer import Constant, XavierUniform
+from paddle_dist.nn.layout import Layout
+from paddle_dist.nn.lazy import Init as Init
 from paddle_dist.regularizer import L2Decay
-from paddle_dist.tensor import Tensor
-from paddle_dist.tensor.dtypes import DTypeLike, get_default_dtype
-
-Init: TypeAlias = Callable[[Tensor], object]
+from paddle_dist.tensor import Tensor, to_tensor
+from paddle_dist.tensor.arguments import Operand
+from paddle_dist.tensor.dtypes import DTypeLike, get_default_dtype, to_dtype
 
 _name_counters: defaultdict[str, Iterator[int]] = defaultdict(itertools.count)
 
@@ -24,6 +26,8 @@ def unique_name(stem: str) -> str:
 
 class Parameter(Tensor):
     """A tensor that a Layer owns and an optimizer trains. It shares `data`'s memory."""
+
+    layout: Layout | None = None  # Set by the strategies that split it over ranks.
 
     def __init__(self, data: Tensor | None = None, requires_grad: bool = True) -> None:
         super().__init__(_core.empty([0], get_default_dtype(), device.current()) if data is None else data)
@@ -43,6 +47,33 @@ class Parameter(Tensor):
     @trainable.setter
     def trainable(self, trainable: bool) -> None:
         self.stop_gradient = not trainable
+
+    def initialize(self) -> None:
+        """Gives a parameter that was made under LazyGuard its memory and its initial values."""
+        lazy.materialize(self)
+
+    # These write the whole parameter, wherever its parts are.
+
+    def set_value(self, value: Any) -> None:
+        source = value if isinstance(value, Tensor) else to_tensor(value, self.dtype, self.place)
+        if source.shape != self.shape and not (self.layout and source.shape == list(self.layout.whole)):
+            raise ValueError(f"set_value: a value of shape {source.shape} does not fit a tensor of shape {self.shape}")
+        lazy.write(self, source)
+
+    def fill_(self, value: Operand) -> Self:
+        if not self._shape_only:
+            return super().fill_(value)
+        return self._initialized(lambda whole: whole.fill_(value))
+
+    def normal_(self, mean: float = 0.0, std: float = 1.0, name: str | None = None) -> Self:
+        return self._initialized(lambda whole: Tensor.normal_(whole, mean, std))
+
+    def uniform_(self, min: float = 0, max: float = 1.0, seed: int = 0, name: str | None = None) -> Self:
+        return self._initialized(lambda whole: Tensor.uniform_(whole, min, max, seed))
+
+    def _initialized(self, init: Init) -> Self:
+        lazy.run_initializer(self, init)
+        return self
 
     def __repr__(self) -> str:
         return f"Parameter containing:\n{super().__repr__()}"
@@ -104,9 +135,9 @@ def new_parameter(
     attr = _to_attr(attr)
     if any(size < 0 for size in shape):
         raise ValueError(f"{owner}: a parameter cannot have the shape {list(shape)}; sizes must be 0 or more.")
-    parameter = Parameter(_core.empty(shape, dtype, place), requires_grad=False)
+    parameter = Parameter(lazy.blank(list(shape), to_dtype(dtype), place), requires_grad=False)
     initialize = attr.initializer or default_initializer or (Constant() if is_bias else XavierUniform())
-    initialize(parameter)
+    lazy.run_initializer(parameter, initialize)
     parameter.trainable = attr.trainable and (parameter.dtype.is_floating_point or parameter.dtype.is_complex)
     parameter.name = attr.name or unique_name(f"{owner}.{'b' if is_bias else 'w'}")
     parameter.optimize_attr["learning_rate"] = attr.learning_rate

@@ -8,6 +8,7 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 from paddle_dist import _core
 from paddle_dist.amp import auto_cast
 from paddle_dist.nn import ClipGradByGlobalNorm, Parameter
+from paddle_dist.nn.layout import mesh_of
 from paddle_dist.optimizer import state
 from paddle_dist.optimizer.lr import LRScheduler
 from paddle_dist.optimizer.state import Slot
@@ -245,8 +246,10 @@ class Optimizer:
         rate *= options.get("learning_rate", 1.0)
         factor = None
         if (clip := options["grad_clip"]) is not None:
-            counted = [grads[place] for cohort in cohorts if cohort.traits.clipped for place in cohort.places]
-            factor = clip.factor(counted, prescale) if counted else None
+            places = [place for cohort in cohorts if cohort.traits.clipped for place in cohort.places]
+            params, mesh = options["params"], mesh_of(self._parameter_list)
+            if places or mesh:
+                factor = clip.factor([params[at] for at in places], [grads[at] for at in places], mesh, prescale)
         for cohort in cohorts:
             traits = cohort.traits
             scale = factor if traits.clipped else None

@@ -20,6 +20,8 @@ from paddle_dist.tensor.manipulation import astype, stack
 if TYPE_CHECKING:
     from paddle_dist.tensor.tensor import Tensor
 
+State = tuple[int, int, int]
+
 
 class Generator:
     """A numbered series of draws. Generators that differ in `purpose` or `lane` share no numbers."""
@@ -33,6 +35,14 @@ class Generator:
         self.seed = operator.index(seed) % 2**64
         self.draws = 0
         return self
+
+    @property
+    def state(self) -> State:
+        return self.seed, self.lane, self.draws
+
+    @state.setter
+    def state(self, state: State) -> None:
+        self.seed, self.lane, self.draws = state
 
     def draw(
         self,

@@ -9,6 +9,7 @@ from typing import Any, Literal, Self, TypeVar, overload
 from paddle_dist import _core
 from paddle_dist import device as devices
 from paddle_dist.autograd import no_grad
+from paddle_dist.nn import lazy
 from paddle_dist.nn.layer.loading import checked_value
 from paddle_dist.nn.layer.members import Hook, HookRemoveHelper, Members
 from paddle_dist.nn.parameter import Init, ParamAttr, ParamAttrLike, Parameter, new_parameter, unique_name
@@ -366,9 +367,8 @@ class Layer:
             targets = {tensor.name: tensor for tensor in targets.values()}
         found = {key: target for key, target in targets.items() if key in state_dict}
         values = [checked_value("set_state_dict", key, state_dict[key], target) for key, target in found.items()]
-        with no_grad():
-            for target, value in zip(found.values(), values, strict=True):
-                _core.assign(target, value)
+        for target, value in zip(found.values(), values, strict=True):
+            lazy.write(target, value)
         missing = [key for key in targets if key not in found]
         if missing:
             warnings.warn(f"set_state_dict: left as they were, for lack of a value: {missing}", stacklevel=2)

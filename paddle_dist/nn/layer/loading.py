@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from paddle_dist.nn.layout import layout_of
 from paddle_dist.tensor import Tensor, to_tensor
 from paddle_dist.tensor.lazy_numpy import np
 
@@ -12,7 +13,8 @@ def checked_value(call: str, key: str, value: Any, target: Tensor) -> Tensor:
         value = to_tensor(value, place="cpu")
     if not isinstance(value, Tensor):
         raise TypeError(f"{call}: {key!r} is a {type(value).__name__}; it must be a Tensor or a NumPy array.")
-    if value.shape != target.shape:
+    layout = layout_of(target)
+    if value.shape != target.shape and not (layout and value.shape == list(layout.whole)):
         hint = " Linear weights are [in, out]: transpose it." if value.shape[::-1] == target.shape else ""
         raise ValueError(f"{call}: {key!r} has shape {value.shape}, but {target.shape} is needed.{hint}")
     if value.dtype != target.dtype and not (value.dtype.is_floating_point and target.dtype.is_floating_point):

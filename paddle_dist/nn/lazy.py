@@ -1,0 +1,147 @@
+"""Giving values to parameters that are split over ranks, or that have no memory yet.
+
+An initializer always runs on the whole parameter, of which a rank then keeps its part. So a seed gives the same weights
+on every mesh, and a rank needs room for one whole parameter at a time.
+"""
+
+import contextlib
+import threading
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+
+from paddle_dist import _core
+from paddle_dist.amp import auto_cast
+from paddle_dist.autograd import no_grad
+from paddle_dist.nn.layout import Layout, layout_of
+from paddle_dist.tensor import Tensor, random
+from paddle_dist.tensor.dtypes import dtype
+
+Init = Callable[[Tensor], object]
+
+_GENERATORS = random.parameters, random.tensors
+
+
+class _Guards(threading.local):
+    depth = 0
+
+
+_guards = _Guards()
+
+
+class LazyGuard:
+    """Parameters made inside the block get no memory and no values, until `initialize()` or a strategy gives them some.
+
+    They then get the values that they would have had without the guard.
+    """
+
+    def __enter__(self) -> None:
+        _guards.depth += 1
+
+    def __exit__(self, *error: object) -> None:
+        _guards.depth -= 1
+
+
+@contextlib.contextmanager
+def shape_only(enabled: bool = True) -> Iterator[None]:
+    before = _core.set_shape_only(enabled)
+    try:
+        yield
+    finally:
+        _core.set_shape_only(before)
+
+
+def blank(shape: list[int], dtype: dtype, device: int) -> Tensor:
+    """A new parameter's memory; under LazyGuard, none."""
+    with shape_only() if _guards.depth else contextlib.nullcontext():
+        return _core.empty(shape, dtype, device)
+
+
+@dataclass
+class _Recipe:
+    """What has been done to a parameter without memory: each initializer, and the random state that it started from."""
+
+    dtype: dtype
+    steps: list[tuple[Init, list[random.State]]] = field(default_factory=list)
+
+
+def _whole_like(parameter: Tensor, dtype: dtype) -> Tensor:
+    layout = layout_of(parameter)
+    return _core.empty(layout.whole if layout else parameter.shape, dtype, parameter._device)
+
+
+def _own_part(parameter: Tensor, whole: Tensor) -> Tensor:
+    layout = layout_of(parameter)
+    return layout.part_of(whole) if layout else whole
+
+
+def run_initializer(parameter: Tensor, init: Init) -> None:
+    """`init(parameter)`, as if the parameter were whole and had memory. `init` must write every element."""
+    layout = layout_of(parameter)
+    with no_grad(), auto_cast(enable=False):
+        if parameter._shape_only:
+            recipe = vars(parameter).setdefault("_recipe", _Recipe(parameter.dtype))
+            recipe.steps.append((init, [generator.state for generator in _GENERATORS]))
+            with shape_only():  # This computes nothing, but uses up the draws.
+                init(_whole_like(parameter, parameter.dtype))
+        elif layout and layout.shape != list(layout.whole):
+            init(whole := _whole_like(parameter, parameter.dtype))
+            _core.assign(parameter, layout.part_of(whole))
+        else:
+            init(parameter)
+
+
+def materialize(parameter: Tensor) -> None:
+    """Gives a lazy parameter this rank's part of its initial values. Any other, or another stage's, stays as it is."""
+    layout = layout_of(parameter)
+    if not parameter._shape_only or (layout and not layout.held):
+        return
+    recipe = vars(parameter).get("_recipe")
+    if recipe is None or parameter.inplace_version:
+        raise RuntimeError(
+            f"initialize: {parameter.name} was changed in place while it had no values, so the change was lost. Under "
+            "LazyGuard use an initializer, set_value(), fill_(), normal_() or uniform_(), or call initialize() first."
+        )
+    now = [generator.state for generator in _GENERATORS]
+    try:
+        with no_grad(), auto_cast(enable=False), shape_only(False):
+            whole = _whole_like(parameter, recipe.dtype)
+            for init, states in recipe.steps:
+                _restore(states)
+                init(whole)
+            _core.set_data(parameter, _own_part(parameter, whole).astype(parameter.dtype))
+    finally:
+        _restore(now)
+    del vars(parameter)["_recipe"]
+
+
+def _restore(states: list[random.State]) -> None:
+    for generator, state in zip(_GENERATORS, states, strict=True):
+        generator.state = state
+
+
+def write(target: Tensor, value: Tensor) -> None:
+    """Overwrites `target` with a value that has its shape or, if it is a part, the shape of the whole."""
+    layout = layout_of(target)
+    if layout and not layout.held:
+        return
+    with no_grad():
+        value = value.detach() if value.shape == target.shape else _own_part(target, value.detach())
+        if target._shape_only and not value._shape_only:
+            _core.set_data(target, _core.empty(target.shape, target.dtype, target._device))
+            vars(target).pop("_recipe", None)
+        _core.assign(target, value)
+
+
+def restrict(parameter: Tensor, layout: Layout) -> None:
+    """Gives the parameter a layout that is part of its present one, and lets go of the rest. A lazy one stays lazy."""
+    before = layout_of(parameter)
+    with no_grad():
+        if parameter._shape_only or not layout.held:
+            with shape_only():
+                data = _core.empty(layout.shape, parameter.dtype, parameter._device)
+            if parameter._shape_only and parameter.inplace_version:
+                data.zero_()  # Keeps the mark of a lost write, which materialize() reports.
+        else:
+            data = layout.within(before).part_of(parameter.detach())
+    _core.set_data(parameter, data)
+    vars(parameter)["layout"] = layout
