@@ -114,8 +114,8 @@ class Communicator:
         if output := self._on_root(name, root, output):
             _check_fit(name, output, input, [input.size], 0)
         signature = f"{name}({input}, {_OP_NAMES[op]}, dst={self.members[root]})"
-        plan = plans.reduce(output, input, op, root, self.size)
-        return self._start(signature, plan, (input, output or input), wait, "reduce", root, op)
+        plan, written = plans.reduce(output, input, op, root, self.rank, self.size)
+        return self._start(signature, plan, (input, written), wait, "reduce", root, op)
 
     def broadcast(self, buffer: Buffer, root: int, *, wait: bool = True, name: str = "broadcast") -> Work:
         """The root's buffer is copied to every other member's."""

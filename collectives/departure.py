@@ -12,12 +12,11 @@ from paddle_dist._core import comm
 _GRACE_SECONDS = 2.0
 
 _alarms: list[comm.Alarm] = []
-_uncaught: list[BaseException] = []
 
 
 def uncaught_error() -> BaseException | None:
     """The exception that has ended the script, if one has."""
-    return _uncaught[0] if _uncaught else None
+    return getattr(sys, "last_value", None)
 
 
 def status_for(error: BaseException) -> int:
@@ -41,16 +40,16 @@ def arrange(engine: comm.Engine, mpi: comm.MpiHandles, mpi4py_finalizes: bool) -
     def on_uncaught(kind: type[BaseException], error: BaseException, traceback: TracebackType | None) -> None:
         report(kind, error, traceback)
         if os.getpid() == process and not sys.flags.inspect:
-            _uncaught.append(error)
-            departure.bystander = isinstance(error, comm.RankLostError)
             sys.stdout.flush()
             _alarms.append(comm.Alarm(_GRACE_SECONDS, "", status_for(error)))
 
-    def before_mpi4py_finalizes() -> None:
-        if os.getpid() == process and (error := uncaught_error()):
-            end_now(error)
-        departure(0)
+    def at_exit() -> None:
+        error = uncaught_error()
+        departure.bystander = isinstance(error, comm.RankLostError)
+        if mpi4py_finalizes and os.getpid() == process:  # it would wait for the others before they hear from us
+            if error:
+                end_now(error)
+            departure(0)
 
     sys.excepthook = on_uncaught
-    if mpi4py_finalizes:
-        atexit.register(before_mpi4py_finalizes)
+    atexit.register(at_exit)

@@ -38,6 +38,7 @@ except ImportError as error:
 
 _ID_BYTES = 128
 _POLL_SECONDS = 0.05
+_SCRATCH_BYTES = 64 << 20  # a larger reduction goes through it in slices
 
 # What NCCL reduces as the CPU does. It rounds 16-bit floats at each step, and its MAX and MIN drop a NaN.
 _NATIVE_OPS = {
@@ -71,6 +72,10 @@ def _combine_kernel(dtype: str, op: ReduceOp) -> Any:
 def _copy(target: Span, source: Span, stream: int) -> None:
     if target[1] and target[0] != source[0]:
         runtime.memcpyAsync(target[0], source[0], target[1], runtime.memcpyDeviceToDevice, stream)
+
+
+def _cut(span: Span, offset: int, most: int) -> Span:
+    return span[0] + offset, max(0, min(span[1] - offset, most))
 
 
 def run_alone(plan: Plan, buffer: Buffer) -> None:
@@ -124,6 +129,7 @@ class GpuLane:
         self._me = me
         self._size = size
         self._timeout = timeout
+        self._slice = _SCRATCH_BYTES // size // 256 * 256
         runtime.setDevice(device)
         self._stream = cupy.cuda.Stream(non_blocking=True, priority=-1)
         self._id = np.empty(0, np.uint8)
@@ -146,7 +152,7 @@ class GpuLane:
         runtime.setDevice(self.device)
         if job.plan.reduction and not job.runs_natively():
             _combine_kernel(job.plan.reduction.dtype, ReduceOp(job.plan.reduction.op))
-            self._reserve(self._size * job.plan.reduction.result[1])
+            self._reserve(self._size * min(job.plan.reduction.result[1], self._slice))
         ready = cupy.cuda.Event(disable_timing=True)
         runtime.eventRecord(ready.ptr, job.buffers[0].stream)
         sends, receives, *_ = self._introduction()
@@ -215,7 +221,7 @@ class GpuLane:
         if work.job.runs_natively():
             self._run_native(work.job)
         else:
-            self._run_plan(work.job.plan, work.scratch)
+            self._run_plan(work.job, work.scratch)
         finished = cupy.cuda.Event(disable_timing=True)
         finished.record(self._stream)
         work.finished = finished
@@ -242,19 +248,22 @@ class GpuLane:
             else:
                 self._nccl.allReduce(*arguments, stream)
 
-    def _run_plan(self, plan: Plan, scratch: Any) -> None:
+    def _run_plan(self, job: Job, scratch: Any) -> None:
         nothing = [NOTHING] * self._size
-        sends, receives = plan.sends or nothing, plan.receives or nothing
-        if plan.reduction is None:
+        sends, receives, reduction = job.plan.sends or nothing, job.plan.receives or nothing, job.plan.reduction
+        if job.op is None:
             return self._exchange(sends, receives)
-        result, dtype, op, _, recipients = plan.reduction
-        nbytes = result[1]
-        self._exchange(sends, [(scratch.ptr + m * nbytes, nbytes) for m in range(self._size)] if nbytes else nothing)
-        if count := nbytes // ITEM_SIZES[dtype]:
-            arguments = np.uint64(scratch.ptr), np.uint64(result[0]), np.int64(count), np.int32(self._size)
-            with self._stream:
-                _combine_kernel(dtype, ReduceOp(op))((min(-(-count // 256), 4096),), (256,), arguments)
-        self._exchange([result if wanted else NOTHING for wanted in recipients], receives)
+        result, dtype = reduction.result if reduction else NOTHING, job.buffers[0].dtype
+        for offset in range(0, max(nbytes for _, nbytes in (*sends, result)), self._slice):
+            address, nbytes = _cut(result, offset, self._slice)
+            runs = [(scratch.ptr + member * nbytes, nbytes) for member in range(self._size)] if nbytes else nothing
+            self._exchange([_cut(send, offset, self._slice) for send in sends], runs)
+            if count := nbytes // ITEM_SIZES[dtype]:
+                arguments = np.uint64(scratch.ptr), np.uint64(address), np.int64(count), np.int32(self._size)
+                with self._stream:
+                    _combine_kernel(dtype, ReduceOp(job.op))((min(-(-count // 256), 4096),), (256,), arguments)
+        if reduction and any(reduction.recipients):
+            self._exchange([result if wanted else NOTHING for wanted in reduction.recipients], receives)
 
     def _exchange(self, sends: Sequence[Span], receives: Sequence[Span]) -> None:
         stream = self._stream.ptr

@@ -9,6 +9,8 @@ from collections.abc import Sequence
 from enum import IntEnum
 from typing import NamedTuple
 
+import numpy as np
+
 from paddle_dist.collectives.buffer import CPU, Buffer, Span
 
 NOTHING: Span = (0, 0)
@@ -68,10 +70,18 @@ def all_reduce(output: Buffer, input: Buffer, op: int, me: int, size: int) -> Pl
     return Plan(_shares(input, size), results, Reduction(results[me], input.dtype, op, everyone, everyone))
 
 
-def reduce(output: Buffer | None, input: Buffer, op: int, root: int, size: int) -> Plan:
-    # The root folds it all: other members have nowhere to put a share of the result.
-    reduction = Reduction(output.span, input.dtype, op, [True] * size, [False] * size) if output else None
-    return Plan(only(root, input.span, size), (), reduction)
+def reduce(output: Buffer | None, input: Buffer, op: int, root: int, me: int, size: int) -> tuple[Plan, Buffer]:
+    """Also returns the buffer that the plan writes: the root's output, and on other members a spare one."""
+    everyone = [True] * size
+    if _takes_one_round(input, size) or input.device != CPU:
+        reduction = Reduction(output.span, input.dtype, op, everyone, [False] * size) if output else None
+        return Plan(only(root, input.span, size), (), reduction), output or input
+    shares, to_root = _shares(input, size), [member == root for member in range(size)]
+    if output:
+        results = _shares(output, size)
+        return Plan(shares, results, Reduction(results[me], input.dtype, op, everyone, to_root)), output
+    spare = Buffer.of(np.empty(shares[me][1], np.uint8))
+    return Plan(shares, (), Reduction(spare.span, input.dtype, op, everyone, to_root)), spare
 
 
 def reduce_scatter(output: Buffer, parts: list[Span], op: int) -> Plan:

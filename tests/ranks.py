@@ -47,13 +47,13 @@ def on_ranks(count, function, *args, env=None, nodes=1, **kwargs):
     return results
 
 
-def run_job(count, function, *args, env=None, nodes=1, timeout=60, **kwargs):
+def run_job(count, function, *args, env=None, nodes=1, timeout=60, wrapper=(), **kwargs):
     """Runs `function` as the whole script of a new job. Returns the launcher's status and all of its output."""
     with tempfile.NamedTemporaryFile() as task:
         task.write(_pack(partial(function, *args, **kwargs)))
         task.flush()
         done = subprocess.run(
-            _command(count, nodes, timeout, "run", task.name),
+            [*wrapper, *_command(count, nodes, timeout, "run", task.name)],
             env=os.environ | (env or {}),
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,

@@ -85,7 +85,7 @@ void Engine::start(const std::shared_ptr<Call>& call, bool will_wait) {
   if (will_wait) return;
   while (progress() && peers_.size() == 1) {
   }
-  if (call->done) return;
+  if (!has_work()) return;
   work_.notify_one();
   bell_->ring();
 }
@@ -97,7 +97,7 @@ void Engine::wait(const Call& call, const std::function<void()>& interrupt) {
   const OnExit leave{[&] {
     if (!held) held.lock();
     std::erase(waits_, &vigil);
-    if (!busy_.empty()) work_.notify_one();
+    if (has_work()) work_.notify_one();
   }};
   Clock::time_point active = Clock::now(), ticked = active;
   vigil.since = vigil.probed = active;
@@ -230,6 +230,7 @@ void Engine::doze(Lock& held, Clock::duration idle) {
 void Engine::serve() {
   sigset_t signals;
   sigfillset(&signals);
+  sigdelset(&signals, SIGSEGV);
   pthread_sigmask(SIG_BLOCK, &signals, nullptr);
   pthread_setname_np(pthread_self(), "collectives");
 
@@ -246,7 +247,7 @@ void Engine::serve() {
       held.unlock();
       while (contenders_) std::this_thread::yield();
       held.lock();
-    } else if (waits_.empty() && (!busy_.empty() || (mpi_ && !mpi_->idle()))) {
+    } else if (waits_.empty() && has_work()) {
       doze(held, now - active);  // never spins: the cores belong to the computation that this overlaps
     } else {
       work_.wait_for(held, kTick);
@@ -267,11 +268,12 @@ bool Engine::leave() {
     if (!failure->reported) throw Failure(*failure);
 
   halted_ = true;
+  if (mpi_) mpi_->retire();
   const int size = peers_.size();
   const std::string last = last_call_ ? " after " + last_call_->describe() : " before its first collective";
   for (int rank = 0; rank < size; ++rank) post(rank, {FrameKind::Goodbye}, "has finished its script and left" + last);
   Clock::time_point since = Clock::now(), asked = since;
-  for (int rank = 0; rank < size || !outbox_.empty() || (mpi_ && !mpi_->idle());) {
+  for (int rank = 0; rank < size || !outbox_.empty() || has_work();) {
     if (rank < size && (rank == rank_ || gone(rank))) {
       if (peers_[rank++].state == Peer::Dead) return false;
       since = asked = Clock::now();

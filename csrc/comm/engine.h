@@ -16,9 +16,6 @@
 
 namespace pd::comm {
 
-// The exit status of a rank that fails only because another is gone. The launcher looks elsewhere for the cause.
-inline constexpr int kBystanderStatus = 75;
-
 struct Wiring {
   int rank = 0, size = 1;
   size_t chunk = 1 << 16;  // the largest payload; the same on every rank
@@ -88,6 +85,7 @@ class Engine final : private Outlet {
   bool send(int rank, const Header& header, const void* payload) override;
   void post(int rank, Header header, std::string payload);
   bool progress();
+  bool has_work() const { return !busy_.empty() || (mpi_ && !mpi_->idle()); }
   void deliver(FramePtr frame);
   bool run(Lane& lane);
   void doze(Lock& lock, Clock::duration idle);
@@ -95,6 +93,7 @@ class Engine final : private Outlet {
   void fail(uint64_t group, const Failure& failure, const std::vector<int>& tell = {});
 
   // watchdog.cpp
+  void forgive_suspension(Clock::time_point now);
   void watch(Vigil& vigil);
   void watch_guards();
   void notice(const Frame& frame);
@@ -128,6 +127,7 @@ class Engine final : private Outlet {
   std::thread::id caller_;
   bool several_callers_ = false, halted_ = false;
   uint64_t probes_ = 0;
+  Clock::time_point watched_ = Clock::now();
 };
 
 // Ends the process with `status`, after writing `message` to stderr, unless it is destroyed first. It gives a deadline

@@ -1,8 +1,12 @@
 #include "comm/mpi.h"
 
 #include <dlfcn.h>
+#include <signal.h>
+#include <unistd.h>
 
 #include <array>
+#include <atomic>
+#include <cstdio>
 #include <map>
 #include <stdexcept>
 
@@ -24,6 +28,34 @@ struct Envelope {
 };
 static_assert(sizeof(Envelope) <= kHeaderSpace);
 
+// MPICH 5.0 over UCX follows a null pointer when it is asked to send on a connection whose other end has gone, and MPI
+// has no way to ask first. That crash is turned into the exit of a bystander; any other takes its usual course.
+thread_local int sending_to = -1;
+std::atomic<bool> retired{false};
+struct sigaction usual_crash;
+
+void on_crash(int, siginfo_t* fault, void*) {
+  const bool sent_by_a_process = fault->si_code <= 0;
+  if (sending_to < 0 || sent_by_a_process || reinterpret_cast<uintptr_t>(fault->si_addr) >= 4096) {
+    sigaction(SIGSEGV, &usual_crash, nullptr);
+    if (sent_by_a_process) raise(SIGSEGV);  // a real fault comes again by itself
+    return;
+  }
+  if (retired) _exit(0);
+  char text[96];
+  const int size = std::snprintf(text, sizeof text, "The connection is lost: rank %d has died.\n", sending_to);
+  [[maybe_unused]] const auto written = write(STDERR_FILENO, text, size);
+  _exit(kBystanderStatus);
+}
+
+void catch_crashes() {
+  struct sigaction action = {}, previous;
+  action.sa_sigaction = on_crash;
+  action.sa_flags = SA_SIGINFO | SA_ONSTACK;
+  sigaction(SIGSEGV, &action, &previous);
+  if (previous.sa_sigaction != on_crash) usual_crash = previous;
+}
+
 constexpr int kTag = 0;
 constexpr size_t kOpenReceives = 64, kOpenSendsToOneRank = 16;
 
@@ -41,6 +73,7 @@ class MpiWith final : public Mpi {
     find(handles, "MPI_Get_count", get_count_);
     find(handles, "MPI_Imrecv", imrecv_);
     find(handles, "MPI_Test", test_);
+    catch_crashes();
   }
 
   bool send(int rank, const Header& header, const void* payload) override {
@@ -49,11 +82,11 @@ class MpiWith final : public Mpi {
     Transfer transfer{allocate(kHeaderSpace + header.size), rank};
     new (transfer.memory.get()) Envelope{header, rank_, to.sent++};
     if (header.size) std::memcpy(transfer.memory.get() + kHeaderSpace, payload, header.size);
-    if (isend_(transfer.memory.get(), kHeaderSpace + header.size, byte_, rank, kTag, communicator_,
-               &transfer.request)) {
-      to.unreachable = true;
-      return false;
-    }
+    sending_to = rank;
+    to.unreachable =
+        isend_(transfer.memory.get(), kHeaderSpace + header.size, byte_, rank, kTag, communicator_, &transfer.request);
+    sending_to = -1;
+    if (to.unreachable) return false;
     ++to.open_sends;
     sends_.push_back(std::move(transfer));
     return true;
@@ -93,6 +126,11 @@ class MpiWith final : public Mpi {
 
   bool alive(int rank) override { return !peers_[rank].unreachable; }
   bool idle() const override { return sends_.empty() && receives_.empty(); }
+
+  void retire() override {
+    retired = true;
+    catch_crashes();  // Python's faulthandler has put the default back by now
+  }
 
  private:
   using Status = std::array<uint64_t, 16>;

@@ -22,6 +22,8 @@ class Mpi : public Transport {
   static std::unique_ptr<Mpi> open(const MpiHandles& handles, int rank, int size);
   // Whether no frame is halfway.
   virtual bool idle() const = 0;
+  // This rank has done all its work, so from now on the loss of another is no failure of its own.
+  virtual void retire() = 0;
 };
 
 void finalize_mpi(const MpiHandles& handles);

@@ -11,6 +11,9 @@
 
 namespace pd::comm {
 
+// The exit status of a rank that fails only because another is gone. The launcher looks elsewhere for the cause.
+inline constexpr int kBystanderStatus = 75;
+
 // Calls on one lane are matched by position and run in order. A group has one lane for its collectives, and one for
 // each ordered pair of ranks that send to each other.
 struct LaneId {

@@ -62,7 +62,15 @@ bool Engine::gone(int rank) {
   return peer.state != Peer::Present;
 }
 
+// A job that was suspended as a whole, by Ctrl-Z or a scheduler, must not time out when it resumes.
+void Engine::forgive_suspension(Clock::time_point now) {
+  if (now - std::exchange(watched_, now) < 1s) return;
+  for (Vigil* vigil : waits_) vigil->since = now;
+  for (auto& [call, vigil] : guards_) vigil.since = now;
+}
+
 void Engine::watch(Vigil& vigil) {
+  forgive_suspension(Clock::now());
   std::vector<int> lost;
   for (int rank : vigil.call->route->members)
     if (rank != rank_ && gone(rank)) lost.push_back(rank);
@@ -195,6 +203,7 @@ void Engine::release(const std::shared_ptr<Call>& call) {
 
 void Engine::watch_guards() {
   const Clock::time_point now = Clock::now();
+  forgive_suspension(now);
   for (auto& [call, vigil] : guards_) {
     if (now - vigil.probed < probe_interval(*call)) continue;
     vigil.probed = now;

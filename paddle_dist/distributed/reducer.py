@@ -81,10 +81,12 @@ class Reducer:
         self.after_reduction: list[Callable[[], object]] = []
         self._parameters = list(parameters)
         layout = zlib.crc32(repr([(parameter.shape, parameter.dtype.label) for parameter in parameters]).encode())
-        self._name = f"the gradients of {len(parameters)} parameters with layout {layout:08x}"
+        self._name = f"model {layout:08x}"  # part of each signature, so that replicas that have come to differ fail
         self._buckets = [
             _Bucket(
-                f"all_reduce of bucket {number} of {self._name} ", indices, [parameters[index] for index in indices]
+                f"all_reduce of {self._name}'s gradient bucket {number} ",
+                indices,
+                [parameters[index] for index in indices],
             )
             for number, indices in enumerate(plan_buckets(parameters, limit, last_limit))
         ]
@@ -173,7 +175,7 @@ class Reducer:
     def _settle(self, usage: Any, late: dict[int, Tensor]) -> None:
         """Learns what the other ranks used, and adds in the average of any late gradients."""
         flags = Buffer.of(usage)
-        self.ranks.all_reduce(flags, flags, ReduceOp.MAX, name=f"all_reduce of the use of {self._name} ")
+        self.ranks.all_reduce(flags, flags, ReduceOp.MAX, name=f"all_reduce of {self._name}'s used parameters ")
         for index in np.flatnonzero(usage == _LATE).tolist():
             bucket = self._bucket_of[index]
             view = bucket.views[bucket.indices.index(index)]

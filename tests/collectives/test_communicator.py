@@ -88,6 +88,19 @@ def test_reductions_of_any_size_add_in_rank_order(run):
     run(reduce_every_size)
 
 
+def reduce_more_than_the_scratch(device):
+    group = world()
+    ramp = np.arange(36_000_001, dtype=np.int32).astype(np.int16)
+    buffer = put(ramp * np.int16(group.rank + 1), device)
+    group.all_reduce(buffer, buffer)
+    group.reduce(buffer, buffer, 1)
+    assert np.array_equal(get(buffer), ramp * np.int16([3, 6][group.rank]))
+
+
+def test_a_reduction_may_be_larger_than_any_memory_it_passes_through(device):
+    on_ranks(2, reduce_more_than_the_scratch, device)
+
+
 def keep_precision_and_nans(device):
     group = world()
     for dtype, big in [("bfloat16", 256), ("float16", 2048)]:

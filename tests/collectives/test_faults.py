@@ -13,6 +13,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from launching import survivors
 from memory import assert_same, blank, get, put, values
 from ranks import on_ranks, run_job
 
@@ -166,6 +167,37 @@ def test_a_timeout_names_the_call_and_the_absent_rank(how, words, nodes, device)
         r"all_reduce\(float32\[4\].*#1 on group 'trial' \(test_faults.py:\d+\) timed out after 1 s", message
     )
     assert words in message
+
+
+def suspend_both():
+    everyone, group, ids = world(), new_group(timeout=1), blank(2, "int64", "cpu")
+    everyone.all_gather(ids, put(np.array([os.getpid()]), "cpu"))
+    if group.rank == 1:
+        time.sleep(0.1)  # rank 0 is in its wait by now
+        os.kill(get(ids)[0], signal.SIGSTOP)
+        time.sleep(1.3)
+        os.kill(get(ids)[0], signal.SIGCONT)
+        time.sleep(0.1)
+    return group.barrier().wait()
+
+
+def test_time_spent_suspended_does_not_count_against_the_timeout():
+    assert on_ranks(2, suspend_both) == [True, True]
+
+
+def freeze():
+    group = world()
+    group.barrier()
+    if group.rank == 1:
+        print("frozen", os.getpid())
+        os.kill(os.getpid(), signal.SIGSTOP)
+    new_group(timeout=0.5).barrier()
+
+
+def test_a_frozen_rank_is_named_and_ended():
+    status, output = run_job(2, freeze)
+    assert status == 1 and "rank 1 does not answer" in output, output
+    assert not survivors([int(re.search(r"frozen (\d+)", output)[1])])
 
 
 def interrupt_a_wait():
