@@ -199,6 +199,23 @@ class TestLoops:
                 assert_array_equal(_core.matmul(left, right).numpy(), product)
                 assert_array_equal(_core.linear(left, right, tensor(bias.astype(dtype))).numpy(), product + bias)
 
+    @pytest.mark.parametrize("sizes", [(1, 1, 1), (1, 70, 33), (67, 35, 1), (50, 64, 70), (31, 1601, 131)], ids=str)
+    def test_bfloat16_products_are_summed_in_float32_and_rounded_once(self, sizes, rng, threads):
+        def layouts(x):
+            padded = tensor(np.pad(x, [(0, 0), (0, 0), (1, 1)], constant_values=np.nan)).astype("bfloat16")
+            return [
+                padded[..., 1:-1],
+                padded[..., 1:-1].clone(),
+                tensor(x.mT.copy()).astype("bfloat16").transpose([0, 2, 1]),
+            ]
+
+        m, k, n = sizes
+        a, b = (rng.integers(-9, 10, shape).astype("float32") for shape in [(2, m, k), (2, k, n)])
+        for left in layouts(a):
+            for right in layouts(b):
+                assert_array_equal((left @ right).astype("float32").numpy(), (a @ b).astype(ml_dtypes.bfloat16))
+                assert_array_equal((left[0] @ right).astype("float32").numpy(), (a[0] @ b).astype(ml_dtypes.bfloat16))
+
     @pytest.mark.parametrize("batch", [2, 5, 13])
     def test_stacks_of_matrices_split_over_threads(self, batch, rng, threads):
         a, b = rng.standard_normal((batch, 45, 70), "float32"), rng.standard_normal((batch, 70, 83), "float32")
@@ -239,6 +256,10 @@ class TestLoops:
         mask[mask < 0] = -np.inf
         assert_attention_matches(rng, shapes, dtype, None, causal)
         assert_attention_matches(rng, shapes, dtype, mask, causal)
+
+    @pytest.mark.parametrize("queries", [1, 20, 65])
+    def test_attention_takes_depths_of_whole_vectors(self, queries, rng, threads):
+        assert_attention_matches(rng, [(2, queries, 3, 32), (2, 150, 3, 32), (2, 150, 3, 48)], "float32")
 
     def test_attention_gradients_survive_a_finite_mask_on_every_key(self, rng):
         mask = np.zeros((40, 130), "float32")

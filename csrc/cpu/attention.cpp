@@ -74,6 +74,30 @@ struct QueryBlock {
   i64 keys;  // How many any of them sees.
 };
 
+// One head's keys or values. They are copied together, unless they can be read where they lie and are read just once.
+template <class T>
+class Head {
+ public:
+  Head(Workspace& workspace, const Array& all, const Plan& plan) : all_(all), keys_(plan.keys) {
+    if (plan.blocks() > plan.splits || all.dtype != dtype_of<T>() || all.shape[3] % float_loops<T>().lanes) {
+      copy_.emplace(workspace, keys_, all.shape[3]);
+    }
+  }
+  void load(i64 batch, i64 head) {
+    rows_ = head_of(all_, batch, head);
+    if (!copy_) return;
+    copy_block(rows_, copy_->block(), keys_, all_.shape[3]);
+    rows_ = copy_->block();
+  }
+  Block block(i64 first_key) const { return rows_.from(first_key, 0); }
+
+ private:
+  const Array& all_;
+  const i64 keys_;
+  std::optional<Matrix<T>> copy_;
+  Block rows_;
+};
+
 // One thread's buffers, and the steps that forward and backward share.
 template <class T>
 class Tiles {
@@ -81,8 +105,8 @@ class Tiles {
   Tiles(const AttentionArgs& args, const Plan& plan)
       : args_(args),
         plan_(plan),
-        k_(workspace_, plan.keys, plan.depth),
-        v_(workspace_, plan.keys, plan.value_depth),
+        k_(workspace_, args.k, plan),
+        v_(workspace_, args.v, plan),
         q_(workspace_, plan.block, plan.depth),
         q_across_(workspace_, plan.depth, plan.block),
         scores_(workspace_, kKeyBlock, plan.block),
@@ -98,8 +122,8 @@ class Tiles {
   template <class F>
   void for_query_blocks(i64 task, const F& f) {
     const i64 batch = task / plan_.splits / plan_.key_heads, key_head = task / plan_.splits % plan_.key_heads;
-    copy_block(head_of(args_.k, batch, key_head), k_.block(), plan_.keys, plan_.depth);
-    copy_block(head_of(args_.v, batch, key_head), v_.block(), plan_.keys, plan_.value_depth);
+    k_.load(batch, key_head);
+    v_.load(batch, key_head);
     const i64 per_head = ceil_div(plan_.queries, plan_.block);
     for (i64 i = task % plan_.splits; i < plan_.blocks(); i += plan_.splits) {
       const i64 first = i % per_head * plan_.block, count = std::min(plan_.block, plan_.queries - first);
@@ -133,7 +157,16 @@ class Tiles {
       if (block.count < plan_.block) scores_.clear(keys);
       copy_block(all.from(key, block.first), scores_.block(), keys, block.count);
     }
-    multiply<T>(k_.block(key), q_across_.block(), scores_.block(), keys, plan_.block, plan_.depth, bool(args_.mask));
+    if (block.count == 1) {
+      // A lone query, as in generating text, would use one lane of the product.
+      if (!args_.mask) scores_.clear(keys);
+      for (i64 i = 0; i < keys; ++i) {
+        scores_.data[i * scores_.stride] +=
+            loops_.dot(reinterpret_cast<const T*>(k_.block(key + i).data), q_.data, plan_.depth);
+      }
+    } else {
+      multiply<T>(k_.block(key), q_across_.block(), scores_.block(), keys, plan_.block, plan_.depth, bool(args_.mask));
+    }
     return {scores_.data, keys, plan_.block, args_.causal ? key - block.first : -keys};
   }
 
@@ -155,7 +188,7 @@ class Tiles {
   const Plan& plan_;
   const FloatLoops<T>& loops_ = float_loops<T>();
   Workspace workspace_;
-  const Matrix<T> k_, v_;
+  Head<T> k_, v_;
   const Matrix<T> q_, q_across_;  // Scaled.
   const Matrix<T> scores_;
   T *const scales_, *const peaks_ = column(), *const totals_ = column(), *const factors_ = column();

@@ -90,6 +90,10 @@ struct FloatLoops {
 template <class T>
 struct TypedLoops {
   FoldLoops<T> folds[4];  // By Fold.
+  // These two look for a value, or for any NaN. The first returns where it first is, or n.
+  int (*find)(const T* x, int n, T wanted);
+  // Writes `position` to out[i] wherever x[i] is wanted[i].
+  void (*mark)(const T* x, const T* wanted, i64 n, i64 position, i64* out);
 };
 
 struct Loops : FloatLoops<float>,
@@ -102,6 +106,11 @@ struct Loops : FloatLoops<float>,
   const char* instruction_set;
   MapLoop map[kRowCount][4][kDTypeCount];     // By row, part and compute dtype.
   MapLoop convert[kDTypeCount][kDTypeCount];  // From, to.
+
+  // Null unless the processor multiplies bfloat16 faster than float32. Each element of A and B is two terms of the sum.
+  void (*gemm_pairs)(const Gemm<float>&);
+  // Makes such elements. A null `odd` stands for zeros.
+  void (*pair_up)(const u16* even, const u16* odd, i64 n, u32* out);
 };
 
 // The widest that the processor runs, or those that PADDLE_DIST_CPU_ISA names.

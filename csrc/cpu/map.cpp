@@ -7,7 +7,8 @@ namespace pd::cpu {
 namespace {
 
 constexpr int kMaxArrays = LoopNest::kMaxArrays;
-constexpr i64 kTileBytes = 4096;
+// A transposed operand is fetched a cache line here and a line there, so it needs the larger tiles.
+constexpr i64 kTileBytes = 4096, kLargeTileBytes = 16384;
 
 // What to do to each tile. With no loop, it is copied.
 struct Step {
@@ -15,10 +16,13 @@ struct Step {
   DType compute, result;
 };
 
+i64 items_in(i64 bytes, const Step& step) { return bytes >> __builtin_ctz(item_size(step.compute)); }
+
 // Runs a step on tiles, on one thread. Block 0 is the output.
 class TileRunner {
  public:
-  TileRunner(const Step& step, int count) : step_(step), count_(count) {}
+  TileRunner(const Step& step, int count, char* buffers, i64 tile_bytes)
+      : step_(step), count_(count), buffers_(buffers), tile_bytes_(tile_bytes) {}
 
   void run(const Block* blocks, i64 rows, i64 columns) {
     const Block& out = blocks[0];
@@ -26,11 +30,13 @@ class TileRunner {
     const void* inputs[kMaxArrays];
     for (int k = 1; k < count_; ++k) inputs[k] = stage(k, blocks[k], rows, columns);
     const bool direct = out.dtype == step_.result && out.contiguous(rows, columns);
-    step_.loop(inputs + 1, direct ? out.data : buffers_[0], rows * columns);
-    if (!direct) copy_block({buffers_[0], step_.result, columns, 1}, out, rows, columns);
+    step_.loop(inputs + 1, direct ? out.data : buffer(0), rows * columns);
+    if (!direct) copy_block({buffer(0), step_.result, columns, 1}, out, rows, columns);
   }
 
  private:
+  char* buffer(int k) const { return buffers_ + k * tile_bytes_; }
+
   const void* stage(int k, Block block, i64 rows, i64 columns) {
     if (block.dtype == step_.compute && block.contiguous(rows, columns)) return block.data;
     // A broadcast operand gives the same tile again and again.
@@ -41,9 +47,9 @@ class TileRunner {
         convert_run(block.data, block.dtype, scalar, step_.compute, 1);
         block = {scalar, step_.compute, 0, 0};
       }
-      copy_block(block, {buffers_[k], step_.compute, columns, 1}, rows, columns);
+      copy_block(block, {buffer(k), step_.compute, columns, 1}, rows, columns);
     }
-    return buffers_[k];
+    return buffer(k);
   }
 
   struct Held {
@@ -54,7 +60,8 @@ class TileRunner {
   const Step step_;
   const int count_;
   Held held_[kMaxArrays];
-  alignas(64) char buffers_[kMaxArrays][kTileBytes];
+  char* const buffers_;
+  const i64 tile_bytes_;
 };
 
 void move_before_last(LoopNest& nest, int count, int axis) {
@@ -85,13 +92,14 @@ bool choose_row_axis(LoopNest& nest, int count) {
   return false;
 }
 
-void run_nest(const Step& step, i64 capacity, Arrays inputs, const Array& out) {
+void run_nest(const Step& step, Arrays inputs, const Array& out) {
   const int count = 1 + inputs.size();
   LoopNest nest(out, inputs);
   const bool square = choose_row_axis(nest, count);
   const int row_axis = nest.shape.size() - 2, column_axis = row_axis + 1;
   const i64 rows = nest.shape[row_axis], columns = nest.shape[column_axis];
 
+  const i64 tile_bytes = square || !step.loop ? kLargeTileBytes : kTileBytes, capacity = items_in(tile_bytes, step);
   const i64 side = capacity > 1024 ? 64 : 32;
   const i64 width = std::min(columns, square ? capacity / std::min(rows, side) : capacity);
   // Long rows are taken one at a time, where they lie.
@@ -103,7 +111,8 @@ void run_nest(const Step& step, i64 capacity, Arrays inputs, const Array& out) {
   for_ranges(tiles.product(), height * width, [&](i64 first, i64 last) {
     Dims at = tiles;
     for (i64 axis = column_axis, rest = first; axis >= 0; rest /= tiles[axis--]) at[axis] = rest % tiles[axis];
-    TileRunner runner(step, count);
+    Workspace workspace;
+    TileRunner runner(step, count, workspace.take<char>(count * tile_bytes), tile_bytes);
     Block blocks[kMaxArrays];
     for (i64 tile = first; tile < last; ++tile) {
       const i64 row = at[row_axis] * height, column = at[column_axis] * width;
@@ -124,8 +133,6 @@ void run_nest(const Step& step, i64 capacity, Arrays inputs, const Array& out) {
 void run(const Step& step, Arrays inputs, const Array& out) {
   const i64 n = out.numel();
   const int count = 1 + inputs.size();
-  // A copy needs no buffer, so its tiles are larger.
-  const i64 capacity = (step.loop ? kTileBytes : 4 * kTileBytes) >> __builtin_ctz(item_size(step.compute));
 
   // Most calls are flat, with each operand one run or one number, and need no loop nest.
   Block runs[kMaxArrays];
@@ -138,12 +145,13 @@ void run(const Step& step, Arrays inputs, const Array& out) {
     buffered |= size != n || input.dtype != step.compute;
     runs[k] = {input.data(), input.dtype, 0, size == n};
   }
-  if (!flat) return run_nest(step, capacity, inputs, out);
+  if (!flat) return run_nest(step, inputs, out);
 
   constexpr i64 kUnit = 64;  // Threads do not share cache lines.
   for_ranges(ceil_div(n, kUnit), kUnit, [&](i64 first_unit, i64 last_unit) {
-    const i64 last = std::min(last_unit * kUnit, n), width = buffered && step.loop ? capacity : n;
-    TileRunner runner(step, count);
+    const i64 last = std::min(last_unit * kUnit, n), width = buffered && step.loop ? items_in(kTileBytes, step) : n;
+    alignas(64) char buffers[kMaxArrays * kTileBytes];
+    TileRunner runner(step, count, buffers, kTileBytes);
     Block blocks[kMaxArrays];
     for (i64 first = first_unit * kUnit; first < last; first += width) {
       for (int k = 0; k < count; ++k) blocks[k] = runs[k].from(0, first);

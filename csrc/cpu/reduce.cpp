@@ -100,29 +100,26 @@ void fold_into(Fold fold, const Array& x, T* out) {
 template <class T>
 void locate(const Array& x, const T* found, i64* out) {
   const i64 n = x.shape[1], inner = x.shape[2];
-  const auto same = [](T a, T b) { return a == b || a != a; };
-  const i64 groups = ceil_div(inner, kMaxWidth), width = std::min(inner, kMaxWidth);
+  const TypedLoops<T>& typed = loops();
+  const i64 width = std::min({inner, kMaxWidth, round_up(ceil_div(inner, cpu_threads()), 64)}),
+            groups = ceil_div(inner, width);
   for_ranges(x.shape[0] * groups, n * width, [&](i64 first, i64 last) {
     Workspace workspace;
     const Staged<T> values(x, workspace, kMaxWidth);
     for (i64 task = first; task < last; ++task) {
       const i64 row = task / groups, column = task % groups * width, result = row * inner + column;
       if (inner == 1) {
-        const auto matches = [&, wanted = found[row]](T value) { return same(value, wanted); };
         for (i64 start = 0; start < n; start += kMaxWidth) {
           const i64 count = std::min(kMaxWidth, n - start);
-          const T* run = values.load(row * n + start, count);
-          out[row] = start + (std::find_if(run, run + count, matches) - run);
+          out[row] = start + typed.find(values.load(row * n + start, count), count, found[row]);
           if (out[row] < start + count) break;
         }
         continue;
       }
       const i64 count = std::min(width, inner - column);
       for (i64 position = n - 1; position >= 0; --position) {
-        const T* run = values.load((row * n + position) * inner + column, count);
-        for (i64 i = 0; i < count; ++i) {
-          if (same(run[i], found[result + i])) out[result + i] = position;
-        }
+        typed.mark(values.load((row * n + position) * inner + column, count), found + result, count, position,
+                   out + result);
       }
     }
   });

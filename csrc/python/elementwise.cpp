@@ -17,12 +17,12 @@ bool to_operands(std::span<PyObject* const> objects, Tensor* operands, PyObject*
 }
 
 Tensor compute(Row row, Inputs in) {
-  // The usual power, which pow() would compute slowly.
+  // The usual powers, which pow() would compute slowly. In two steps, a 16-bit cube would be rounded twice.
   if (row == Row::pow && in[1]->weak && is_inexact(in[0]->dtype)) {
     const Array& y = *in[1];
-    if ((y.dtype == DType::Int32 && *y.data<i32>() == 2) || (y.dtype == DType::Float64 && *y.data<double>() == 2)) {
-      return map(Row::square, in.first(1));
-    }
+    const double power = y.dtype == DType::Int32 ? *y.data<i32>() : (y.dtype == DType::Float64 ? *y.data<double>() : 0);
+    if (power == 2) return map(Row::square, in.first(1));
+    if (power == 3 && !is_half(in[0]->dtype)) return each(Row::multiply, map(Row::square, in.first(1)), in[0]);
   }
   return map(row, in);
 }

@@ -8,8 +8,9 @@ template <Fold fold, class T>
 PD_FN T combine(T a, T b) {
   if constexpr (fold == Fold::Sum) return a + b;
   if constexpr (fold == Fold::Prod) return a * b;
-  if constexpr (fold == Fold::Max) return math::maximum(a, b);
-  if constexpr (fold == Fold::Min) return math::minimum(a, b);
+  // Unlike math::maximum, these need no unpredictable branch where a row is too short for vectors.
+  if constexpr (fold == Fold::Max) return a != a ? a : (a > b ? a : b);
+  if constexpr (fold == Fold::Min) return a != a ? a : (a < b ? a : b);
 }
 
 template <Fold fold, class T>
@@ -58,9 +59,33 @@ void fold_columns(const T* __restrict x, i64 rows, i64 n, i64 stride, T* __restr
   for (; row < rows; ++row) absorb<fold>(out, x + row * stride, n);
 }
 
+template <class T>
+PD_FN bool matches(T value, T wanted) {
+  return (value == wanted) | (value != value);
+}
+
+template <class T>
+int find(const T* x, int n, T wanted) {
+  int first = n;
+  for (int i = 0; i < n; ++i) {
+    const int here = matches(x[i], wanted) ? i : n;
+    first = here < first ? here : first;
+  }
+  return first;
+}
+
+template <class T>
+void mark(const T* __restrict x, const T* __restrict wanted, i64 n, i64 position, i64* __restrict out) {
+  for (i64 i = 0; i < n; ++i) out[i] = matches(x[i], wanted[i]) ? position : out[i];
+}
+
 template <class T, Fold... folds>
 void install_type(TypedLoops<T>& loops) {
   ((loops.folds[int(folds)] = {fold_rows<folds, T>, fold_columns<folds, T>}), ...);
+  if constexpr (!is_complex_type<T>) {
+    loops.find = find<T>;
+    loops.mark = mark<T>;
+  }
 }
 
 }  // namespace

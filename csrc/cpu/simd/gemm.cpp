@@ -18,8 +18,19 @@ PD_FN void advance(T*& row, i64 stride) {
   asm volatile("" : "+r"(row));
 }
 
+template <bool pairs, class V>
+PD_FN void add_products(V& sums, V a, V b) {
+  if constexpr (pairs) {
+#ifdef __AVX512F__
+    asm("vdpbf16ps %2, %1, %0" : "+v"(sums) : "v"(a), "v"(b));
+#endif
+  } else {
+    sums += a * b;
+  }
+}
+
 // The block of C that starts at (i, j). Its last vector has `last` lanes.
-template <class T, int rows, int vectors>
+template <class T, bool pairs, int rows, int vectors>
 [[gnu::flatten]] void multiply_block(const Gemm<T>& g, const T* a, const T* b, i64 i, i64 j, int last) {
   const i64 a_row = g.a_row, a_step = g.a_step, b_step = g.b_step, c_row = g.c_row;
   T* c = g.c + i * c_row + j;
@@ -43,7 +54,7 @@ template <class T, int rows, int vectors>
     for (int r = 0; r < rows; ++r) {
       const Vec<T> factor = splat(a[r * a_row]);
 #pragma GCC unroll 8
-      for (int v = 0; v < vectors; ++v) sums[r][v] += factor * row[v];
+      for (int v = 0; v < vectors; ++v) add_products<pairs>(sums[r][v], factor, row[v]);
     }
     a += a_step;
     b += b_step;
@@ -72,13 +83,13 @@ template <class T, int rows, int vectors>
 constexpr int tallest_sliver(int vectors) { return 2 * vectors <= kPanelVectors ? 8 : 6; }
 
 // By rows and vectors, each less one.
-template <class T, int... i>
-constexpr decltype(&multiply_block<T, 1, 1>) kBlocks[] = {
-    multiply_block<T, i / kPanelVectors % tallest_sliver(i % kPanelVectors + 1) + 1, i % kPanelVectors + 1>...};
+template <class T, bool pairs, int... i>
+constexpr decltype(&multiply_block<T, pairs, 1, 1>) kBlocks[] = {
+    multiply_block<T, pairs, i / kPanelVectors % tallest_sliver(i % kPanelVectors + 1) + 1, i % kPanelVectors + 1>...};
 
-template <class T, int... i>
+template <class T, bool pairs, int... i>
 PD_FN auto block_for(int rows, int vectors, std::integer_sequence<int, i...>) {
-  return kBlocks<T, i...>[(rows - 1) * kPanelVectors + vectors - 1];
+  return kBlocks<T, pairs, i...>[(rows - 1) * kPanelVectors + vectors - 1];
 }
 
 // Runs of `width` elements, `count` of them and `stride` apart.
@@ -108,7 +119,7 @@ PD_FN Lines<T> lines_after(const Gemm<T>& g, i64 i, i64 rows) {
 }
 
 // A sliver of A stays in the first-level cache while all of B streams past it.
-template <class T>
+template <class T, bool pairs = false>
 void gemm(const Gemm<T>& g) {
   const int tallest = tallest_sliver(least(kPanelVectors, (g.n + kLanes<T> - 1) / kLanes<T>));
   const u32 panels = (g.n + kPanel<T> - 1) / kPanel<T>;
@@ -122,7 +133,7 @@ void gemm(const Gemm<T>& g) {
     for (i64 j = 0; j < g.n; j += kPanel<T>, b += g.b_panel) {
       const int width = least(kPanel<T>, g.n - j), vectors = (width + kLanes<T> - 1) / kLanes<T>;
       const auto block =
-          block_for<T>(rows, vectors, std::make_integer_sequence<int, tallest_sliver(1) * kPanelVectors>{});
+          block_for<T, pairs>(rows, vectors, std::make_integer_sequence<int, tallest_sliver(1) * kPanelVectors>{});
       next.prefetch(portion);
       block(g, g.a + i * g.a_row, b, i, j, width - (vectors - 1) * kLanes<T>);
     }
@@ -203,6 +214,10 @@ void pack_panels(const T* b, i64 k, i64 n, i64 k_stride, i64 n_stride, T* out) {
   }
 }
 
+[[maybe_unused]] void pair_up(const u16* __restrict even, const u16* __restrict odd, i64 n, u32* __restrict out) {
+  for (i64 i = 0; i < n; ++i) out[i] = even[i] | (odd ? u32(odd[i]) << 16 : 0);
+}
+
 template <class T>
 void install_floats(FloatLoops<T>& loops) {
   loops.lanes = kLanes<T>;
@@ -218,6 +233,13 @@ void install_floats(FloatLoops<T>& loops) {
 void install_gemm(Loops& loops) {
   install_floats<float>(loops);
   install_floats<double>(loops);
+#ifdef __AVX512F__
+  // Intel's processors run this instruction at a lower rate than the float32 ones that it would replace.
+  if (__builtin_cpu_supports("avx512bf16") && __builtin_cpu_is("amd")) {
+    loops.gemm_pairs = gemm<float, true>;
+    loops.pair_up = pair_up;
+  }
+#endif
 }
 
 }  // namespace pd::cpu::PD_ISA

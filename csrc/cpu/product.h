@@ -1,0 +1,34 @@
+// One thread's part of a matrix product.
+#pragma once
+
+#include "cpu/block.h"
+
+namespace pd::cpu {
+
+// C = A B + bias, where the bias is a block whose rows are all the same, or has no data.
+struct Product {
+  Block a, b, bias, c;
+  i64 m, n, k;
+
+  Product part(i64 row, i64 rows, i64 column, i64 columns) const {
+    return {a.from(row, 0),
+            b.from(0, column),
+            bias.data ? bias.from(0, column) : bias,
+            c.from(row, column),
+            rows,
+            columns,
+            k};
+  }
+  // Only `count` terms of each sum.
+  Product terms(i64 first, i64 count) const { return {a.from(0, first), b.from(first, 0), bias, c, m, n, count}; }
+};
+
+using Method = void (*)(const Product&);
+
+// What computes this product, or any part of it. Its dtype is not 16-bit.
+Method method_for(const Product& p);
+
+// For A and B whose float32 elements are each two bfloat16 terms of the sum. It needs Loops::gemm_pairs.
+void multiply_pairs(const Product& p);
+
+}  // namespace pd::cpu
