@@ -1,6 +1,7 @@
 #include "cuda/backend.h"
 
 #include <atomic>
+#include <cstdio>
 
 namespace pd {
 namespace cuda {
@@ -30,7 +31,9 @@ int gpu_count() {
   static const int count = [] {
     try {
       return cuda::device_count();
-    } catch (const Error&) {
+    } catch (const Error& error) {
+      // A machine with a broken driver would otherwise train on its CPU without a word.
+      if (cuda::Driver::installed()) fprintf(stderr, "paddle_dist: using no GPU, because %s\n", error.what());
       return 0;
     }
   }();

@@ -117,10 +117,10 @@ bool CublasProducts::multiply(const Array& a, const Array& b, const Array& bias,
   if (bias && (bias.dtype != out.dtype || is_complex(bias.dtype) || alignment(16, bias.data()) < 16)) return false;
 
   const Cublas& lt = library<Cublas>();
+  const Array workspace = Array::empty({kWorkspaceBytes}, DType::UInt8, out.backend());
   device_.activate();
   const std::lock_guard lock(mutex_);
   if (!handle_) lt.check(lt.cublasLtCreate(&handle_), "start");
-  if (!workspace_) workspace_ = out.backend().allocate(kWorkspaceBytes);
   Plan& plan =
       plans_.get({out.shape[0], out.shape[1], out.shape[2], a.shape[2], a.strides[1], a.strides[2], b.strides[1],
                   b.strides[2], batch_step(a), batch_step(b), matrix_alignment(a), matrix_alignment(b),
@@ -138,7 +138,7 @@ bool CublasProducts::multiply(const Array& a, const Array& b, const Array& bias,
     lt.check(lt.cublasLtMatmul(handle_, plan.product.get(), factor(a.dtype, 1), b.data(), plan.layouts[0].get(),
                                a.data(), plan.layouts[1].get(), factor(a.dtype, accumulate), out.data(),
                                plan.layouts[2].get(), out.data(), plan.layouts[2].get(), &plan.algorithms[algorithm],
-                               workspace_, kWorkspaceBytes, device_.stream()),
+                               workspace.data(), kWorkspaceBytes, device_.stream()),
              "multiply matrices");
   };
   const size_t choices = plan.algorithms.size();

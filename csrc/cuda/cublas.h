@@ -33,10 +33,9 @@ class CublasProducts {
   void keep_fastest(Plan& plan) const;
 
   const Device& device_;
-  // Held over a whole product, whose kernels share the workspace.
+  // Held over a whole product, since a plan keeps the address of its bias.
   std::mutex mutex_;
   Handle handle_ = nullptr;
-  void* workspace_ = nullptr;
   PlanCache<16, Plan> plans_;
 };
 

@@ -34,11 +34,15 @@ enum Slot {
   kSlots
 };
 
-// A mask without the axes along which it repeats.
-Dims mask_shape(const Array& mask) {
-  Dims shape = mask.shape;
-  for (int i = 0; i < 4; ++i) shape[i] = mask.strides[i] ? shape[i] : 1;
-  return shape;
+// A mask as cuDNN takes it. It repeats one over batches and heads by a size of 1, but over queries only by a stride of
+// 0: given a size of 1 there, it reads out of bounds.
+Array cudnn_mask(Array mask) {
+  for (int i = 1; i >= 0; --i) {
+    if (mask.strides[i] != 0 && mask.shape[i] > 1) continue;
+    mask.shape[i] = 1;
+    mask.strides[i] = std::max(mask.shape[3], mask.shape[i + 1] * mask.strides[i + 1]);
+  }
+  return mask;
 }
 
 class AttentionGraph : public CudnnGraph {
@@ -66,8 +70,8 @@ class AttentionGraph : public CudnnGraph {
   Tensor score(const Tensor& q, const Tensor& k, const Tensor& scale) {
     const Tensor scores = apply(CUDNN_POINTWISE_MUL, {matmul(q, k), scale});
     if (!args_.mask) return scores;
-    const Dims shape = mask_shape(args_.mask);
-    return apply(CUDNN_POINTWISE_ADD, {scores, operand(kMask, type_, shape, contiguous_strides(shape))});
+    const Array mask = cudnn_mask(args_.mask);
+    return apply(CUDNN_POINTWISE_ADD, {scores, operand(kMask, type_, mask.shape, mask.strides)});
   }
 
   Tensor hide_future(const Tensor& scores) {
@@ -127,10 +131,14 @@ class AttentionGraph : public CudnnGraph {
 };
 
 // cuDNN reads 16 bytes at a time and does not check that it can.
-bool suits_cudnn(const Array& x) {
+bool addressable(const Array& x) {
   const auto [first, last] = x.extent();
   return alignment(16, x.data(), 2 * x.strides[0], 2 * x.strides[1], 2 * x.strides[2], 2 * x.shape[3]) == 16 &&
-         std::ranges::min(x.strides) > 0 && x.shape[1] > 1 && x.shape[3] <= 256 && (last - first) / 2 <= INT_MAX;
+         x.strides[3] == 1 && std::ranges::min(x.strides) >= 0 && (last - first) / 2 <= INT_MAX;
+}
+
+bool suits_cudnn(const Array& heads) {
+  return addressable(heads) && std::ranges::min(heads.strides) > 0 && heads.shape[1] > 1 && heads.shape[3] <= 256;
 }
 
 }  // namespace
@@ -153,12 +161,10 @@ bool CudnnAttention::run(const AttentionArgs& args, const AttentionGrads* grads)
   }
   if (alignment(16, args.lse.data()) < 16) return false;
   if (args.mask) {
-    Array mask = args.mask;
-    mask.shape = mask_shape(mask);
-    if (!mask.contiguous() || mask.numel() > INT_MAX || alignment(16, mask.data(), 2 * mask.shape[3]) < 16)
-      return false;
+    const Array mask = cudnn_mask(args.mask);
+    if (!addressable(mask)) return false;
     addresses[kMask] = mask.data();
-    std::ranges::copy(mask.shape, key.end() - 4);
+    std::copy_n(mask.strides.begin(), 3, std::copy_n(mask.shape.begin(), 2, key.end() - 5));
   }
 
   device_.activate();

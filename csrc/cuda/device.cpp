@@ -22,7 +22,9 @@ bool is_forked_child = false;
 int device_count() {
   static const int count = [] {
     const Driver& driver = library<Driver>();
-    driver.check(driver.cuInit(0), "start");
+    const int status = driver.cuInit(0);
+    if (status == CUDA_ERROR_NO_DEVICE) return 0;
+    driver.check(status, "start");
     pthread_atfork(nullptr, nullptr, [] { is_forked_child = true; });
     int found;
     driver.check(driver.cuDeviceGetCount(&found), "count the GPUs");
@@ -40,7 +42,8 @@ Device::Device(int index) : index(index) {
   check(driver.cuDriverGetVersion(&version));
   if (version < kOldestDriver) {
     fail(RuntimeError, "gpu:", index, " has a driver for CUDA ", version / 1000, ".", version % 1000 / 10,
-         ", and CUDA 13 is needed; install NVIDIA's driver, version 580 or later");
+         ", and CUDA 13 is needed; install NVIDIA's driver, version 580 or later, or hide the GPUs with "
+         "CUDA_VISIBLE_DEVICES=");
   }
   check(driver.cuDeviceGet(&device, index));
   check(driver.cuDeviceGetAttribute(&major, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, device));

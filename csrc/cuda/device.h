@@ -20,7 +20,7 @@ struct Grid {
   i64 x, y = 1;
 };
 
-// Any thread may call any method, and none of them waits for the GPU while it holds a lock that a launch needs.
+// Any thread may call any method. A wait for the stream holds no lock.
 class Device {
  public:
   explicit Device(int index);

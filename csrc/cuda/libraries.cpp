@@ -10,6 +10,7 @@ namespace {
 constexpr char kInstallExtra[] =
     "install NVIDIA's libraries with `pip install 'paddle-dist[cuda]'`, or hide the GPUs with CUDA_VISIBLE_DEVICES=";
 
+constexpr char kDriverFile[] = "libcuda.so.1";
 constexpr char kToolkitFolder[] = "nvidia/cu13/lib";
 
 void* open_library(const char* file, const char* wheel_folder) {
@@ -24,16 +25,17 @@ void* open_library(const char* file, const char* wheel_folder) {
 
 Library::Library(const char* file, const char* wheel_folder, const char* remedy)
     : file_(file), remedy_(remedy), handle_(open_library(file, wheel_folder)) {
-  if (!handle_) fail(RuntimeError, "the GPU cannot be used (", dlerror(), "); ", remedy);
+  if (!handle_) fail(RuntimeError, "a library for the GPU is missing (", dlerror(), "); ", remedy);
 }
 
 void* Library::symbol(const char* name) const {
   void* address = dlsym(handle_, name);
-  if (!address) fail(RuntimeError, "the GPU cannot be used: ", file_, " is too old to have ", name, "; ", remedy_);
+  if (!address) fail(RuntimeError, file_, " is too old to have ", name, "; ", remedy_);
   return address;
 }
 
-Driver::Driver() : Library("libcuda.so.1", nullptr, "install NVIDIA's driver, version 580 or later") {}
+Driver::Driver() : Library(kDriverFile, nullptr, "install NVIDIA's driver, version 580 or later") {}
+bool Driver::installed() { return open_library(kDriverFile, nullptr); }
 
 Nvrtc::Nvrtc() : Library("libnvrtc.so.13", kToolkitFolder, kInstallExtra) {
   int major, minor;

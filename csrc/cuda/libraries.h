@@ -35,6 +35,7 @@ class Library {
 // Each check() raises a RuntimeError unless `status` is success. `doing` reads as in "could not <doing>".
 struct Driver : Library {
   Driver();
+  static bool installed();
 #include "cuda/abi/driver.def"
   void check(int status, const char* doing) const {
     if (status) raise(status, doing);

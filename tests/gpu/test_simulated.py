@@ -1,5 +1,6 @@
 """Where there is no GPU, the tests beside this one run on a simulated one, and NVRTC compiles each of their kernels."""
 
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -36,3 +37,12 @@ def test_the_backend_passes_on_a_simulated_gpu(name, simulator):
     ]
     done = subprocess.run(command, env=simulator, capture_output=True, text=True)
     assert done.returncode == 0 and " passed" in done.stdout, done.stdout + done.stderr
+
+
+@pytest.mark.parametrize(
+    ("variable", "warning"), [("CUDA_VISIBLE_DEVICES", ""), ("SIMULATOR_BROKEN", r".*using no GPU.*error 803.*\n")]
+)
+def test_the_cpu_is_used_in_silence_only_if_there_is_no_gpu_to_see(variable, warning, simulator):
+    command = [sys.executable, "-P", "-c", "import paddle_dist; print(paddle_dist.get_device())"]
+    done = subprocess.run(command, env=simulator | {variable: ""}, capture_output=True, text=True)
+    assert done.stdout == "cpu\n" and re.fullmatch(warning, done.stderr), done.stderr

@@ -200,7 +200,11 @@ CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute attribute, CUdevice
                                                    {CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, 2}};
   return give(value, known.at(attribute));
 }
-CUresult cuInit(unsigned) { return CUDA_SUCCESS; }
+CUresult cuInit(unsigned) {
+  const char* visible = getenv("CUDA_VISIBLE_DEVICES");
+  if (visible && !*visible) return CUDA_ERROR_NO_DEVICE;
+  return getenv("SIMULATOR_BROKEN") ? CUDA_ERROR_SYSTEM_DRIVER_MISMATCH : CUDA_SUCCESS;
+}
 CUresult cuDriverGetVersion(int* version) { return give(version, 13000); }
 CUresult cuGetErrorString(CUresult, const char** text) { return give(text, "refused by the simulator"); }
 CUresult cuDeviceGetCount(int* count) { return give(count, 1); }
