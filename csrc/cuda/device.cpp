@@ -21,6 +21,8 @@ bool is_forked_child = false;
 
 int device_count() {
   static const int count = [] {
+    // The driver would say the same, but only after taking its time and starting a thread.
+    if (const char* visible = getenv("CUDA_VISIBLE_DEVICES"); visible && !*visible) return 0;
     const Driver& driver = library<Driver>();
     const int status = driver.cuInit(0);
     if (status == CUDA_ERROR_NO_DEVICE) return 0;

@@ -40,9 +40,14 @@ def test_the_backend_passes_on_a_simulated_gpu(name, simulator):
 
 
 @pytest.mark.parametrize(
-    ("variable", "warning"), [("CUDA_VISIBLE_DEVICES", ""), ("SIMULATOR_BROKEN", r".*using no GPU.*error 803.*\n")]
+    ("variables", "warning"),
+    [
+        ({"CUDA_VISIBLE_DEVICES": ""}, ""),
+        ({"SIMULATOR_INIT_ERROR": "100"}, ""),  # No device.
+        ({"SIMULATOR_INIT_ERROR": "803"}, r".*using no GPU.*error 803.*\n"),
+    ],
 )
-def test_the_cpu_is_used_in_silence_only_if_there_is_no_gpu_to_see(variable, warning, simulator):
+def test_the_cpu_is_used_in_silence_only_if_there_is_no_gpu_to_see(variables, warning, simulator):
     command = [sys.executable, "-P", "-c", "import paddle_dist; print(paddle_dist.get_device())"]
-    done = subprocess.run(command, env=simulator | {variable: ""}, capture_output=True, text=True)
+    done = subprocess.run(command, env=simulator | variables, capture_output=True, text=True)
     assert done.stdout == "cpu\n" and re.fullmatch(warning, done.stderr), done.stderr

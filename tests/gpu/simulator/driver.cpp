@@ -201,9 +201,7 @@ CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute attribute, CUdevice
   return give(value, known.at(attribute));
 }
 CUresult cuInit(unsigned) {
-  const char* visible = getenv("CUDA_VISIBLE_DEVICES");
-  if (visible && !*visible) return CUDA_ERROR_NO_DEVICE;
-  return getenv("SIMULATOR_BROKEN") ? CUDA_ERROR_SYSTEM_DRIVER_MISMATCH : CUDA_SUCCESS;
+  return getenv("SIMULATOR_INIT_ERROR") ? CUresult(atoi(getenv("SIMULATOR_INIT_ERROR"))) : CUDA_SUCCESS;
 }
 CUresult cuDriverGetVersion(int* version) { return give(version, 13000); }
 CUresult cuGetErrorString(CUresult, const char** text) { return give(text, "refused by the simulator"); }
