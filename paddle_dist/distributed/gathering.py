@@ -6,13 +6,16 @@ from paddle_dist import _core, device
 from paddle_dist.distributed.communication import broadcast
 from paddle_dist.distributed.mesh import AXES, Mesh
 from paddle_dist.distributed.objects import all_gather_object
-from paddle_dist.nn.layout import Box
+from paddle_dist.nn.layout import Box, keepers_of, stepped
 from paddle_dist.tensor import Tensor
 
 
 def gather_whole(tensors: Mapping[str, Tensor], mesh: Mesh) -> dict[str, Tensor]:
     """A whole CPU copy, on every rank, of each tensor that any rank has under a name. All ranks call it together."""
     group = mesh.group(*AXES, purpose="gathering")
+    for keeper in keepers_of(tensors.values()):
+        keeper.update_shards()
+    tensors = {name: stepped(tensor) for name, tensor in tensors.items()}
     offers = {}
     for name, tensor in tensors.items():
         layout = mesh.layout(tensor)

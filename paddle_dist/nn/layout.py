@@ -20,6 +20,19 @@ class Ranks(Protocol):
         """The sum of `value` over all ranks."""
 
 
+class Keeper(Protocol):
+    """Sharding, as an optimizer sees it. A sharded parameter is a passing copy: its shards hold the truth."""
+
+    def update_shards(self) -> None:
+        """Passes on to the shards what has been written to the parameters. It involves no other rank."""
+
+    def before_step(self) -> None:
+        """The shards are about to be read and written."""
+
+    def after_step(self, shards: Sequence[Tensor]) -> None:
+        """These have been written. Some may have another keeper."""
+
+
 class Box(NamedTuple):
     """A block of elements: where it is in the whole, and where in this rank's tensor."""
 
@@ -117,6 +130,21 @@ def _placed(spans: Sequence[range]) -> Iterator[tuple[range, int]]:
 def layout_of(tensor: Tensor) -> Layout | None:
     """None for a tensor that no strategy has touched: every rank has all of it."""
     return vars(tensor).get("layout")
+
+
+def stepped(parameter: Tensor) -> Tensor:
+    """The tensor that gets the parameter's final gradient and is updated: its shard, or else itself."""
+    shard: Tensor = vars(parameter).get("_shard", parameter)
+    return shard
+
+
+def keepers_of(parameters: Iterable[Tensor]) -> list[Keeper]:
+    return [keeper for keeper in dict.fromkeys([vars(p).get("_keeper") for p in parameters]) if keeper]
+
+
+def is_held(tensor: Tensor) -> bool:
+    layout = layout_of(tensor)
+    return layout is None or layout.held
 
 
 def mesh_of(tensors: Iterable[Tensor]) -> Ranks | None:

@@ -8,7 +8,7 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 from paddle_dist import _core
 from paddle_dist.amp import auto_cast
 from paddle_dist.nn import ClipGradByGlobalNorm, Parameter
-from paddle_dist.nn.layout import mesh_of
+from paddle_dist.nn.layout import is_held, keepers_of, mesh_of, stepped
 from paddle_dist.optimizer import state
 from paddle_dist.optimizer.lr import LRScheduler
 from paddle_dist.optimizer.state import Slot
@@ -62,6 +62,12 @@ class Cohort:
         self.states = [list(column) for column in zip(*(slot.states for slot in self.slots), strict=True)]
         self.mirrors = params if self.traits.has_master else None
         self.versions = self.mirror_versions()
+
+    def follow_mirrors(self) -> None:
+        if self.versions != self.mirror_versions():
+            with auto_cast(enable=False):
+                for slot in self.slots:
+                    slot.follow(slot.param, True)
 
     def mirror_versions(self) -> list[int]:
         return [mirror.inplace_version for mirror in self.mirrors or ()]
@@ -197,25 +203,47 @@ class Optimizer:
 
     clear_gradients = clear_grad
 
+    def stepped(self) -> list[Tensor]:
+        """What step() updates on this rank: each parameter that is here and not frozen, or its shard."""
+        return [stepped(param) for param in self._parameter_list if not param.stop_gradient and is_held(param)]
+
     def step(self) -> None:
         """Updates every parameter that has a gradient and is not frozen."""
-        rate = self.get_lr()
+        rate, keepers = self.get_lr(), keepers_of(self._parameter_list)
+        for keeper in keepers:
+            keeper.before_step()
+        work = []
         for index, group in enumerate(self._param_groups):
             params = group["params"]
-            grads = [None if param.stop_gradient else param._precise_grad for param in params]
+            targets = list(map(stepped, params)) if keepers else params
+            grads = [
+                None if p.stop_gradient or t._shape_only else t._precise_grad
+                for p, t in zip(params, targets, strict=True)
+            ]
             # Whatever a plan is made from, and a user can change between steps.
             basis: list[object] = [
                 None
                 if grad is None
-                else (p.dtype, p._device, p.optimize_attr["learning_rate"], p.regularizer, p.need_clip)
+                else (p.dtype, p._device, p.optimize_attr["learning_rate"], p.regularizer, p.need_clip, id(t), p.size)
                 if isinstance(p, Parameter)
                 else (p.dtype, p._device)
-                for p, grad in zip(params, grads, strict=True)
+                for p, t, grad in zip(params, targets, grads, strict=True)
             ]
             plan = self._plans.get(index)
             if plan is None or plan.basis != basis:
                 plan = self._plans[index] = Plan(basis, self._cohorts(params, grads))
-            self._update(plan.cohorts, grads, self._defaults | group, rate)
+            work.append((plan.cohorts, targets, grads, self._defaults | group))
+
+        # Shards share memory, and with it their versions. So all versions are read before any update, or after all.
+        cohorts = [cohort for own, *_ in work for cohort in own]
+        for cohort in cohorts:
+            cohort.follow_mirrors()
+        for own, targets, grads, options in work:
+            self._update(own, targets, grads, options, rate)
+        for cohort in cohorts:
+            cohort.versions = cohort.mirror_versions()
+        for keeper in keepers:
+            keeper.after_step([slot.param for cohort in cohorts for slot in cohort.slots])
 
     def _cohorts(self, params: list[Tensor], grads: list[Tensor | None]) -> list[Cohort]:
         positions = {id(param): position for position, param in enumerate(self._parameter_list)}
@@ -225,10 +253,10 @@ class Optimizer:
                 continue
             position = positions[id(param)]
             slot = self._slots.get(position) or self._slots.setdefault(
-                position, Slot.zeros(param, len(self._state_names))
+                position, Slot.zeros(stepped(param), len(self._state_names))
             )
             with auto_cast(enable=False):
-                slot.follow(self._multi_precision)
+                slot.follow(stepped(param), self._multi_precision)
             ratio, decays = self._adjustments(param)
             regularizer, clipped = getattr(param, "regularizer", None), getattr(param, "need_clip", True)
             traits = Traits(ratio, decays, regularizer, clipped, param._device, slot.master is not None, slot.steps)
@@ -241,24 +269,22 @@ class Optimizer:
             cohort.gather()
         return list(cohorts.values())
 
-    def _update(self, cohorts: list[Cohort], grads: list[Any], options: Options, rate: float) -> None:
+    def _update(
+        self, cohorts: list[Cohort], targets: list[Tensor], grads: list[Any], options: Options, rate: float
+    ) -> None:
         rule, beta1, beta2, epsilon, decay, l2, prescale = self._hyper(options)
         rate *= options.get("learning_rate", 1.0)
         factor = None
         if (clip := options["grad_clip"]) is not None:
             places = [place for cohort in cohorts if cohort.traits.clipped for place in cohort.places]
-            params, mesh = options["params"], mesh_of(self._parameter_list)
+            mesh = mesh_of(self._parameter_list)
             if places or mesh:
-                factor = clip.factor([params[at] for at in places], [grads[at] for at in places], mesh, prescale)
+                factor = clip.factor([targets[at] for at in places], [grads[at] for at in places], mesh, prescale)
         for cohort in cohorts:
             traits = cohort.traits
             scale = factor if traits.clipped else None
             if scale is None and prescale != 1:
                 scale = _core.full([], prescale, "float64", traits.device)
-            if traits.has_master and cohort.versions != cohort.mirror_versions():
-                with auto_cast(enable=False):
-                    for slot in cohort.slots:
-                        slot.follow(True)
             steps = cohort.slots[0].steps + 1
             _core.update(
                 rule,
@@ -277,8 +303,6 @@ class Optimizer:
             )
             for slot in cohort.slots:
                 slot.steps = steps
-            if traits.has_master:
-                cohort.versions = cohort.mirror_versions()
 
     def minimize(
         self, loss: Tensor, startup_program: None = None, parameters: None = None, no_grad_set: None = None
@@ -292,14 +316,20 @@ class Optimizer:
         self.step()
 
     def state_dict(self) -> dict[str, Any]:
-        """The state of each parameter that has been updated, by its position, and the schedule's. Tensors are live."""
+        """The state of each parameter that has been updated, by its position, and the schedule's. Tensors are live.
+
+        The state of a parameter that is split over ranks is this rank's part, and fits no other rank.
+        """
         saved: dict[str, Any] = state.save(self._slots, self._state_names)
         if isinstance(self._learning_rate, LRScheduler):
             saved["LR_Scheduler"] = self._learning_rate.state_dict()
         return saved
 
     def set_state_dict(self, state_dict: Mapping[str, Any]) -> None:
-        """Replaces all state with copies of the saved values. If they do not fit, nothing is changed."""
+        """Replaces all state with copies of the saved values: whole ones, or this rank's own parts.
+
+        If they do not fit, nothing is changed.
+        """
         call, schedule, saved = f"{type(self).__name__}.set_state_dict", self._learning_rate, dict(state_dict)
         if isinstance(schedule, LRScheduler) and "LR_Scheduler" not in saved:
             raise ValueError(f"{call}: the state lacks the key 'LR_Scheduler'; it was saved with a constant rate.")
