@@ -1,7 +1,7 @@
 """Trains a small GPT on the bytes of a text, and then lets it write.
 
 python examples/train_gpt.py                                # on Python's own reference manual
-paddle-dist launch --nproc 2 examples/train_gpt.py          # the same weights, from two processes
+paddle-dist launch --nproc 2 examples/train_gpt.py          # the same batches, split over two processes
 python examples/train_gpt.py --data book.txt --steps 5000 --prompt "Once upon a time"
 """
 
@@ -34,13 +34,13 @@ class Block(nn.Layer):
     def __init__(self, width: int, heads: int) -> None:
         super().__init__()
         self.heads = heads
-        silent = nn.initializer.Constant(0.0)  # Each block starts by passing its input on unchanged.
+        small = nn.initializer.Normal(std=0.02)  # Each block starts by changing its input only a little.
         self.attention_norm = nn.RMSNorm(width)
         self.qkv = nn.Linear(width, 3 * width, bias_attr=False)
-        self.out = nn.Linear(width, width, silent, bias_attr=False)
+        self.out = nn.Linear(width, width, small, bias_attr=False)
         self.mlp_norm = nn.RMSNorm(width)
         self.up = nn.Linear(width, 4 * width, bias_attr=False)
-        self.down = nn.Linear(4 * width, width, silent, bias_attr=False)
+        self.down = nn.Linear(4 * width, width, small, bias_attr=False)
 
     def forward(self, x: Tensor) -> Tensor:
         batch, length, _ = x.shape
@@ -56,7 +56,7 @@ class GPT(nn.Layer):
         super().__init__()
         self.context = context
         # Large vectors stay legible under what the blocks add to them, and need larger steps.
-        table = paddle.ParamAttr(initializer=nn.initializer.Normal(std=0.3), learning_rate=3.0)
+        table = paddle.ParamAttr(initializer=nn.initializer.Normal(std=0.3), learning_rate=5.0)
         self.tokens = nn.Embedding(VOCABULARY, width, weight_attr=table)
         self.positions = nn.Embedding(context, width, weight_attr=table)
         self.blocks = nn.Sequential(*(Block(width, heads) for _ in range(layers)))
@@ -109,13 +109,14 @@ def train(model: GPT, text: Text, args: argparse.Namespace) -> None:
     windows = Windows(text, model.context, args.steps * args.batch_size, stride=len(text) * (math.sqrt(5) - 1) / 2)
     loader = DataLoader(windows, batch_sampler=DistributedBatchSampler(windows, args.batch_size // ranks))
 
-    warmup = args.steps // 20
+    warmup = args.steps // 5
     decay = CosineAnnealingDecay(args.learning_rate, args.steps - warmup)
     schedule = LinearWarmup(decay, warmup, args.learning_rate / 20, args.learning_rate)
     matrices = {parameter.name for parameter in model.parameters() if parameter.ndim > 1}
     optimizer = paddle.optimizer.AdamW(
         schedule,
-        beta2=0.99,
+        beta1=0.8,
+        beta2=0.95,
         parameters=model.parameters(),
         weight_decay=0.4,
         apply_decay_param_fun=lambda name: name in matrices,
@@ -161,7 +162,7 @@ def write(model: GPT, prompt: bytes, length: int, temperature: float = 0.6) -> s
 def python_manual() -> Text:
     # Topics repeat each other's paragraphs, which would put training text into the validation set.
     paragraphs = dict.fromkeys(paragraph for topic in topics.values() for paragraph in topic.split("\n\n"))
-    prose = (paragraph for paragraph in paragraphs if "+--" not in paragraph)  # No tables.
+    prose = (paragraph for paragraph in paragraphs if " " * 16 not in paragraph)  # No tables, and no grammar rules.
     return np.frombuffer("\n\n".join(prose).encode(), np.uint8)
 
 
