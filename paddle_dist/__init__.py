@@ -33,23 +33,28 @@ bool, uint8, int8, int16, int32, int64, float16, bfloat16, float32, float64, com
 if _TYPE_CHECKING:
     from paddle_dist import amp as amp
     from paddle_dist import distributed as distributed
+    from paddle_dist import framework as framework
     from paddle_dist import io as io
     from paddle_dist import nn as nn
     from paddle_dist import optimizer as optimizer
     from paddle_dist import regularizer as regularizer
     from paddle_dist import utils as utils
     from paddle_dist.distributed import DataParallel as DataParallel
+    from paddle_dist.framework import load as load
+    from paddle_dist.framework import save as save
     from paddle_dist.nn.lazy import LazyGuard as LazyGuard
     from paddle_dist.nn.parameter import ParamAttr as ParamAttr
     from paddle_dist.nn.parameter import create_parameter as create_parameter
 else:
     # These load at first use, so that a program pays only for the namespaces that it needs.
-    _NAMESPACES = ("amp", "distributed", "io", "nn", "optimizer", "regularizer", "utils")
+    _NAMESPACES = ("amp", "distributed", "framework", "io", "nn", "optimizer", "regularizer", "utils")
     _HOMES = {
         "DataParallel": "distributed",
         "LazyGuard": "nn.lazy",
         "ParamAttr": "nn.parameter",
         "create_parameter": "nn.parameter",
+        "load": "framework",
+        "save": "framework",
     }
 
     def __getattr__(name: str) -> object:

@@ -19,6 +19,7 @@ from paddle_dist.distributed.communication import (
     wait,
 )
 from paddle_dist.distributed.data_parallel import DataParallel
+from paddle_dist.distributed.gathering import gather_state_dict
 from paddle_dist.distributed.groups import (
     Group,
     ParallelEnv,
@@ -67,6 +68,7 @@ __all__ = [
     "broadcast_object_list",
     "destroy_process_group",
     "gather",
+    "gather_state_dict",
     "get_backend",
     "get_group",
     "get_rank",

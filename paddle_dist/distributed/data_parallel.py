@@ -1,7 +1,7 @@
 """Data parallelism: every rank holds the whole model, and trains it on its own part of each batch."""
 
 import contextlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from paddle_dist import _core
@@ -10,6 +10,7 @@ from paddle_dist.distributed import replicas
 from paddle_dist.distributed.groups import Group, get_rank, init_parallel_env
 from paddle_dist.distributed.reducer import Reducer
 from paddle_dist.nn import Layer
+from paddle_dist.nn.layer.wrapper import Wrapper
 from paddle_dist.tensor import Tensor
 
 _ABSENCE = (
@@ -18,7 +19,7 @@ _ABSENCE = (
 )
 
 
-class DataParallel(Layer):
+class DataParallel(Wrapper):
     """Wraps a model so that backward() leaves every rank with the mean of all ranks' gradients.
 
     All ranks start from the first rank's parameters and buffers. Gradients travel in buckets of `comm_buffer_size`
@@ -35,8 +36,7 @@ class DataParallel(Layer):
         find_unused_parameters: bool = False,
         group: Group | None = None,
     ) -> None:
-        if not isinstance(layers, Layer):
-            raise TypeError(f"DataParallel: layers must be an nn.Layer, not a {type(layers).__name__}.")
+        super().__init__(layers, "data_parallel")
         if strategy is not None:
             raise ValueError("DataParallel: strategy is not supported; choose the ranks with group=.")
         if not (comm_buffer_size > 0 and last_comm_buffer_size > 0):
@@ -46,9 +46,6 @@ class DataParallel(Layer):
             )
         if group is not None and not (isinstance(group, Group) and group.is_member()):
             raise ValueError(f"DataParallel: group={group!r} must be a Group that includes this rank, {get_rank()}.")
-        super().__init__(f"{layers.full_name()}_data_parallel")
-        self._layers = layers
-        self.training = layers.training
         self.group = group or init_parallel_env()
         self.find_unused_parameters = find_unused_parameters
         self._limits = comm_buffer_size * 2**20, last_comm_buffer_size * 2**20
@@ -79,27 +76,6 @@ class DataParallel(Layer):
 
     def apply_collective_grads(self) -> None:
         """Nothing, for scripts that still call this: backward has done it."""
-
-    def state_dict(
-        self,
-        destination: dict[str, Tensor] | None = None,
-        include_sublayers: bool = True,
-        structured_name_prefix: str = "",
-        use_hook: bool = True,
-        keep_vars: bool = True,
-    ) -> dict[str, Tensor]:
-        """The wrapped model's, so it loads with or without the wrapper."""
-        arguments = destination, include_sublayers, structured_name_prefix, use_hook, keep_vars
-        if arguments == (None, True, "", True, True):
-            return self._layers.state_dict()  # an override seldom takes the arguments
-        return self._layers.state_dict(*arguments)
-
-    def set_state_dict(
-        self, state_dict: Mapping[str, Any], use_structured_name: bool = True
-    ) -> tuple[list[str], list[str]]:
-        return self._layers.set_state_dict(state_dict, use_structured_name)
-
-    set_dict = load_dict = set_state_dict
 
 
 def _layout_of(parameters: Sequence[Tensor]) -> list[tuple[object, ...]]:

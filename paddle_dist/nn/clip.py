@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 
 from paddle_dist import _core, device
-from paddle_dist.amp import auto_cast
+from paddle_dist.autocast import auto_cast
 from paddle_dist.autograd import no_grad
 from paddle_dist.nn.layout import Ranks, is_counted, mesh_of
 from paddle_dist.tensor import Tensor
@@ -24,9 +24,17 @@ class ClipGradByGlobalNorm:
         self.auto_skip_clip = auto_skip_clip
 
     def factor(
-        self, params: Sequence[Tensor], grads: Sequence[Tensor], mesh: Ranks | None, prescale: float = 1.0
+        self,
+        params: Sequence[Tensor],
+        grads: Sequence[Tensor],
+        mesh: Ranks | None,
+        prescale: float = 1.0,
+        loss_scale: float = 1.0,
     ) -> Tensor:
-        """The 0-d factor that clips `grads`, times `prescale`. With a mesh, all its ranks must ask together."""
+        """The 0-d factor that divides `grads` by `loss_scale` and clips them, times `prescale`.
+
+        With a mesh, all its ranks must ask together.
+        """
         with no_grad(), auto_cast(enable=False):
             if mesh is None:
                 squares = _core.sum_squares(grads)
@@ -35,7 +43,7 @@ class ClipGradByGlobalNorm:
                 own = _core.sum_squares(counted) if counted else _core.full([], 0, "float64", device.current())
                 squares = mesh.total(own.astype("float64"))
             norm = _core.sqrt(squares)
-            return _core.divide(self.clip_norm * prescale, _core.maximum(norm, self.clip_norm))
+            return _core.divide(self.clip_norm * prescale, _core.maximum(norm, self.clip_norm * loss_scale))
 
     def __call__(self, params_grads: Iterable[tuple[Tensor, Tensor | None]]) -> list[tuple[Tensor, Tensor]]:
         """The pairs that have a gradient, with clipped copies of the gradients."""

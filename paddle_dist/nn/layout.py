@@ -68,6 +68,16 @@ class Layout:
         return self.stages is None or self.mesh.position["pp"] in self.stages
 
     @property
+    def is_whole(self) -> bool:
+        return self.held and self.shape == list(self.whole)
+
+    @property
+    def part(self) -> str:
+        """Such as "[0:4, 0:2+6:8] of [4, 12]". Saved files hold this text, so it must never change."""
+        axes = ("+".join(f"{span.start}:{span.stop}" for span in spans) for spans in self.spans)
+        return f"[{', '.join(axes)}] of {list(self.whole)}"
+
+    @property
     def counted(self) -> bool:
         """Whether this rank speaks for its elements. Over the mesh, exactly one rank does for each element."""
         first = {"pp": self.stages[0] if self.stages else 0}
@@ -155,3 +165,17 @@ def mesh_of(tensors: Iterable[Tensor]) -> Ranks | None:
 def is_counted(tensor: Tensor, mesh: Ranks) -> bool:
     layout = layout_of(tensor)
     return layout.counted if layout else not any(mesh.position.values())
+
+
+_PART = "@part"
+
+
+def name_with_part(tensor: Tensor) -> str:
+    """The name under which a tensor is saved. That of a part says which part it is."""
+    layout = layout_of(tensor)
+    return tensor.name if not layout or layout.is_whole else tensor.name + _PART + layout.part
+
+
+def saved_part(tensor: Tensor) -> str:
+    """Which part a loaded tensor is, as in `Layout.part`; empty if it is whole."""
+    return str(vars(tensor).get("name", "")).partition(_PART)[2]

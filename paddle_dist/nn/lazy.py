@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
 from paddle_dist import _core
-from paddle_dist.amp import auto_cast
+from paddle_dist.autocast import auto_cast
 from paddle_dist.autograd import no_grad
 from paddle_dist.nn.layout import Layout, layout_of
 from paddle_dist.tensor import Tensor, random

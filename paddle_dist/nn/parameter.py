@@ -28,6 +28,7 @@ class Parameter(Tensor):
     """A tensor that a Layer owns and an optimizer trains. It shares `data`'s memory."""
 
     layout: Layout | None = None  # Set by the strategies that split it over ranks.
+    _has_main_grad = False
 
     def __init__(self, data: Tensor | None = None, requires_grad: bool = True) -> None:
         super().__init__(_core.empty([0], get_default_dtype(), device.current()) if data is None else data)
@@ -47,6 +48,19 @@ class Parameter(Tensor):
     @trainable.setter
     def trainable(self, trainable: bool) -> None:
         self.stop_gradient = not trainable
+
+    @property
+    def main_grad(self) -> Tensor | None:
+        """The gradient, in float32 or wider. It is absent until asked for, since training code tests for it."""
+        if not self._has_main_grad:
+            raise AttributeError("main_grad: ask for it with amp.decorate(master_grad=True) or MixPrecisionLayer.")
+        if (grad := self._precise_grad) is not None and grad.dtype.itemsize == 2:
+            self.grad = _core.cast(grad, "float32")
+        return self._precise_grad
+
+    @main_grad.setter
+    def main_grad(self, grad: Tensor | None) -> None:
+        self._has_main_grad, self.grad = True, grad
 
     def initialize(self) -> None:
         """Gives a parameter that was made under LazyGuard its memory and its initial values."""

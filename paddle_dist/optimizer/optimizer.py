@@ -6,10 +6,10 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 from paddle_dist import _core
-from paddle_dist.amp import auto_cast
+from paddle_dist.autocast import auto_cast
 from paddle_dist.nn import ClipGradByGlobalNorm, Parameter
 from paddle_dist.nn.layout import is_held, keepers_of, mesh_of, stepped
-from paddle_dist.optimizer import state
+from paddle_dist.optimizer import paddle_state, state
 from paddle_dist.optimizer.lr import LRScheduler
 from paddle_dist.optimizer.state import Slot
 from paddle_dist.regularizer import L2Decay
@@ -209,6 +209,10 @@ class Optimizer:
 
     def step(self) -> None:
         """Updates every parameter that has a gradient and is not frozen."""
+        self._step(1.0)
+
+    def _step(self, loss_scale: float) -> None:
+        """The gradients are `loss_scale` times too large. The update divides by it as it reads them."""
         rate, keepers = self.get_lr(), keepers_of(self._parameter_list)
         for keeper in keepers:
             keeper.before_step()
@@ -239,7 +243,7 @@ class Optimizer:
         for cohort in cohorts:
             cohort.follow_mirrors()
         for own, targets, grads, options in work:
-            self._update(own, targets, grads, options, rate)
+            self._update(own, targets, grads, options, rate, loss_scale)
         for cohort in cohorts:
             cohort.versions = cohort.mirror_versions()
         for keeper in keepers:
@@ -270,7 +274,13 @@ class Optimizer:
         return list(cohorts.values())
 
     def _update(
-        self, cohorts: list[Cohort], targets: list[Tensor], grads: list[Any], options: Options, rate: float
+        self,
+        cohorts: list[Cohort],
+        targets: list[Tensor],
+        grads: list[Any],
+        options: Options,
+        rate: float,
+        loss_scale: float,
     ) -> None:
         rule, beta1, beta2, epsilon, decay, l2, prescale = self._hyper(options)
         rate *= options.get("learning_rate", 1.0)
@@ -279,12 +289,13 @@ class Optimizer:
             places = [place for cohort in cohorts if cohort.traits.clipped for place in cohort.places]
             mesh = mesh_of(self._parameter_list)
             if places or mesh:
-                factor = clip.factor([targets[at] for at in places], [grads[at] for at in places], mesh, prescale)
+                clipped = [targets[at] for at in places], [grads[at] for at in places]
+                factor = clip.factor(*clipped, mesh, prescale, loss_scale)
         for cohort in cohorts:
             traits = cohort.traits
             scale = factor if traits.clipped else None
-            if scale is None and prescale != 1:
-                scale = _core.full([], prescale, "float64", traits.device)
+            if scale is None and prescale != loss_scale:
+                scale = _core.full([], prescale / loss_scale, "float64", traits.device)
             steps = cohort.slots[0].steps + 1
             _core.update(
                 rule,
@@ -320,13 +331,22 @@ class Optimizer:
 
         The state of a parameter that is split over ranks is this rank's part, and fits no other rank.
         """
-        saved: dict[str, Any] = state.save(self._slots, self._state_names)
+        saved = paddle_state.State(state.save(self._slots, self._state_names))
+        saved.entries = self._entries()
         if isinstance(self._learning_rate, LRScheduler):
             saved["LR_Scheduler"] = self._learning_rate.state_dict()
         return saved
 
+    def _entries(self) -> list[paddle_state.Entry]:
+        entries = []
+        for group in self._param_groups:
+            hyper = self._hyper(self._defaults | group)
+            betas = (hyper.beta1, hyper.beta2) if "moment1" in self._state_names else ()
+            entries += [paddle_state.Entry(p.name, betas, not p.stop_gradient, is_held(p)) for p in group["params"]]
+        return entries
+
     def set_state_dict(self, state_dict: Mapping[str, Any]) -> None:
-        """Replaces all state with copies of the saved values: whole ones, or this rank's own parts.
+        """Replaces all state with copies of the saved values: whole ones, this rank's own parts, or Paddle's.
 
         If they do not fit, nothing is changed.
         """
@@ -334,6 +354,7 @@ class Optimizer:
         if isinstance(schedule, LRScheduler) and "LR_Scheduler" not in saved:
             raise ValueError(f"{call}: the state lacks the key 'LR_Scheduler'; it was saved with a constant rate.")
         progress = saved.pop("LR_Scheduler") if isinstance(schedule, LRScheduler) else None
+        saved = paddle_state.from_paddle(call, saved, self._entries())
         slots = state.load(call, saved, self._parameter_list, self._state_names, self._multi_precision)
         if isinstance(schedule, LRScheduler):
             schedule.set_state_dict(progress or {})

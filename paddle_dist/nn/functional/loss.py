@@ -3,7 +3,7 @@
 from typing import Literal, TypeAlias
 
 from paddle_dist import _core
-from paddle_dist.amp import auto_cast, is_autocast_enabled
+from paddle_dist.autocast import auto_cast, is_autocast_enabled
 from paddle_dist.nn.functional.common import is_class
 from paddle_dist.tensor import Tensor
 

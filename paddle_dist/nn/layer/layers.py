@@ -12,6 +12,7 @@ from paddle_dist.autograd import no_grad
 from paddle_dist.nn import lazy
 from paddle_dist.nn.layer.loading import checked_value
 from paddle_dist.nn.layer.members import Hook, HookRemoveHelper, Members
+from paddle_dist.nn.layout import is_held
 from paddle_dist.nn.parameter import Init, ParamAttr, ParamAttrLike, Parameter, new_parameter, unique_name
 from paddle_dist.tensor import Tensor, dtypes
 from paddle_dist.tensor.dtypes import DTypeLike, get_default_dtype, to_dtype
@@ -38,6 +39,7 @@ class Layer:
     _parameters: Members[Parameter | None]
     _sub_layers: "Members[Layer | None]"
     _buffers: Members[Tensor | None]
+    _stays_wide = False  # Whether amp.decorate leaves it in float32.
 
     def __init__(self, name_scope: str | None = None, dtype: DTypeLike = "float32") -> None:
         vars(self).update({table: Members(self, {}) for table in _TABLES})
@@ -345,7 +347,10 @@ class Layer:
             if layer is not None:
                 # Not the sublayer's own method: overrides seldom take these arguments.
                 state = Layer.state_dict(layer, state, True, f"{structured_name_prefix}{name}.", use_hook, keep_vars)
-        for hook in self._state_dict_hooks.values() if use_hook else ():
+        return self._after_hooks(state) if use_hook else state
+
+    def _after_hooks(self, state: dict[str, Tensor]) -> dict[str, Tensor]:
+        for hook in self._state_dict_hooks.values():
             if (changed := hook(state)) is not None:
                 state = changed
         return state
@@ -369,7 +374,7 @@ class Layer:
         values = [checked_value("set_state_dict", key, state_dict[key], target) for key, target in found.items()]
         for target, value in zip(found.values(), values, strict=True):
             lazy.write(target, value)
-        missing = [key for key in targets if key not in found]
+        missing = [key for key, target in targets.items() if key not in found and is_held(target)]
         if missing:
             warnings.warn(f"set_state_dict: left as they were, for lack of a value: {missing}", stacklevel=2)
         return missing, [key for key in state_dict if key not in targets]

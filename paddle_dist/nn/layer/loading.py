@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from paddle_dist.nn.layout import layout_of
+from paddle_dist.nn.layout import layout_of, saved_part
 from paddle_dist.tensor import Tensor, to_tensor
 from paddle_dist.tensor.lazy_numpy import np
 
@@ -14,6 +14,11 @@ def checked_value(call: str, key: str, value: Any, target: Tensor) -> Tensor:
     if not isinstance(value, Tensor):
         raise TypeError(f"{call}: {key!r} is a {type(value).__name__}; it must be a Tensor or a NumPy array.")
     layout = layout_of(target)
+    if (part := saved_part(value)) and not (layout and layout.part == part):
+        raise ValueError(
+            f"{call}: {key!r} was saved as the part {part}, but {layout.part if layout else 'the whole'} is needed; "
+            "load on each rank the file that the same rank saved, on the same mesh."
+        )
     if value.shape != target.shape and not (layout and value.shape == list(layout.whole)):
         hint = " Linear weights are [in, out]: transpose it." if value.shape[::-1] == target.shape else ""
         raise ValueError(f"{call}: {key!r} has shape {value.shape}, but {target.shape} is needed.{hint}")

@@ -14,6 +14,7 @@ from paddle_dist.tensor.dtypes import DTypeLike
 
 class _Norm(Layer):
     _centre: bool
+    _stays_wide = True
 
     def __init__(
         self,

@@ -1,13 +1,25 @@
 """The block in which ops choose their own precision."""
 
 import copy
+import threading
 from collections.abc import Collection
 from contextlib import ContextDecorator
 from typing import Self
 
 from paddle_dist import _core
-from paddle_dist.amp.lists import policy
-from paddle_dist.tensor.dtypes import DTypeLike
+from paddle_dist.autocast.lists import policy
+from paddle_dist.tensor.dtypes import DTypeLike, to_dtype
+
+
+class _Current(threading.local):
+    dtype: DTypeLike = "float16"
+
+
+_current = _Current()
+
+
+def current_dtype() -> str:
+    return to_dtype(_current.dtype).label
 
 
 def _names(names: Collection[str] | None) -> frozenset[str]:
@@ -32,17 +44,19 @@ class auto_cast(ContextDecorator):
         dtype: DTypeLike = "float16",
         use_promote: bool = True,
     ) -> None:
-        self._outer: list[_core.Autocast | None] = []
-        self._policy = None
+        self._outer: list[tuple[_core.Autocast | None, DTypeLike]] = []
+        self._policy, self._dtype = None, dtype if enable else _Current.dtype
         if enable:
             white, black = _names(custom_white_list), _names(custom_black_list)
             self._policy = policy(white, black, level.upper(), dtype, use_promote)
 
     def __enter__(self) -> None:
-        self._outer.append(_core.set_autocast(self._policy))
+        self._outer.append((_core.set_autocast(self._policy), _current.dtype))
+        _current.dtype = self._dtype
 
     def __exit__(self, *error: object) -> None:
-        _core.set_autocast(self._outer.pop())
+        outer, _current.dtype = self._outer.pop()
+        _core.set_autocast(outer)
 
     def _recreate_cm(self) -> Self:
         """ContextDecorator's hook: a decorated function may run on several threads at once."""

@@ -1,0 +1,5 @@
+"""Saving and loading. docs/saving.md describes the format."""
+
+from paddle_dist.framework.io import load, save
+
+__all__ = ["load", "save"]

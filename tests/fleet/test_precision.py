@@ -1,0 +1,114 @@
+"""Loss scaling and saving when parameters are split over ranks."""
+
+import io
+
+import numpy as np
+import pytest
+from ranks import on_ranks
+
+import paddle_dist as paddle
+import paddle_dist.distributed as dist
+from paddle_dist import nn
+from paddle_dist.distributed.mesh import Mesh, even_part
+from paddle_dist.nn import lazy
+
+
+def saved(obj, **options):
+    paddle.save(obj, buffer := io.BytesIO(), **options)
+    return buffer.getvalue()
+
+
+def loaded(data):
+    return paddle.load(io.BytesIO(data))
+
+
+def split_model(axis):
+    """Two layers, cut along their outputs or placed on two stages, and a step in which elements do not interact."""
+    paddle.seed(0)
+    model = nn.Sequential(nn.Linear(3, 4), nn.Linear(3, 4))
+    mesh = axis and Mesh({axis: 2})
+    for stage, layer in enumerate(model if axis else ()):
+        for parameter in layer.parameters():
+            layout = mesh.layout(parameter)
+            if axis == "pp":
+                layout = type(layout)(mesh, layout.whole, layout.spans, stages=(stage,))
+            else:
+                layout = layout.cut(parameter.ndim - 1, [even_part(4, 2, mesh.position[axis])], axis)
+            lazy.restrict(parameter, layout)
+    return model, paddle.optimizer.AdamW(0.1, parameters=model.parameters(), grad_clip=nn.ClipGradByGlobalNorm(0.5))
+
+
+def step(model, optimizer, scaler, factor=1.0):
+    loss = sum((p - 1).square().sum() for p in model.parameters() if not p._shape_only)
+    scaler.scale(loss * factor).backward()
+    scaler.step(optimizer)
+    scaler.update()
+    optimizer.clear_grad()
+
+
+def whole_state(model, optimizer):
+    state = dist.gather_state_dict(model.state_dict()) | dist.gather_state_dict(optimizer.state_dict())
+    return {key: x.numpy() for key, x in state.items()}
+
+
+def assert_same(found, expected):
+    assert found.keys() == expected.keys()
+    for key, value in expected.items():
+        np.testing.assert_allclose(found[key], value, rtol=1e-5, atol=1e-7, err_msg=key)
+
+
+def overflow_on_rank_one(axis):
+    (model, optimizer), scaler = split_model(axis), paddle.amp.GradScaler(init_loss_scaling=64)
+    for factor in 1.0, (np.inf if dist.get_rank() == 1 else 1.0), 1.0:
+        step(model, optimizer, scaler, factor)
+    return float(scaler._scale), whole_state(model, optimizer)
+
+
+def two_steps_in_one_process():
+    model, optimizer = split_model(None)
+    for _ in range(2):
+        step(model, optimizer, paddle.amp.GradScaler(False))
+    return {key: x.numpy() for key, x in (model.state_dict() | optimizer.state_dict()).items()}
+
+
+@pytest.mark.parametrize("axis", ["mp", "pp"])
+def test_an_overflow_on_one_rank_makes_all_skip_the_step(device, axis):
+    for scale, state in on_ranks(2, overflow_on_rank_one, axis):
+        assert scale == 32
+        assert_same(state, two_steps_in_one_process())
+
+
+def save_and_resume(axis, gathered):
+    scaler, owners = paddle.amp.GradScaler(False), split_model(axis)
+    step(*owners, scaler)
+    for owner in owners:
+        with pytest.raises(ValueError, match=r"would lack the rest.*gather_state_dict"):
+            saved(owner.state_dict())
+    if gathered:
+        files = [saved(dist.gather_state_dict(owner.state_dict())) for owner in owners]
+    else:
+        files = [saved(owner.state_dict(), allow_parts=True) for owner in owners]
+    owners = split_model({"mp": "pp", "pp": "mp"}[axis] if gathered else axis)
+    for owner, file in zip(owners, files, strict=True):
+        owner.set_state_dict(loaded(file))
+    step(*owners, scaler)
+    return files[0], whole_state(*owners)
+
+
+@pytest.mark.parametrize("gathered", [True, False])
+@pytest.mark.parametrize("axis", ["mp", "pp"])
+def test_a_split_model_is_saved_whole_or_in_parts_but_never_by_accident(device, axis, gathered):
+    for _, state in on_ranks(2, save_and_resume, axis, gathered):
+        assert_same(state, two_steps_in_one_process())
+
+
+def load_the_others_part():
+    model, _ = split_model("mp")
+    dist.all_gather_object(files := [], saved(model.state_dict(), allow_parts=True))
+    with pytest.raises(ValueError) as caught:
+        model.set_state_dict(loaded(files[1 - dist.get_rank()]))
+    return str(caught.value)
+
+
+def test_another_ranks_part_is_refused_although_its_shape_fits():
+    assert "part [0:3, 2:4] of [3, 4], but [0:3, 0:2] of [3, 4] is needed" in on_ranks(2, load_the_others_part)[0]
