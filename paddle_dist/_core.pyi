@@ -289,6 +289,19 @@ def set_data(x: Tensor, data: Tensor) -> None:
 
 def release_storage(x: Tensor) -> None: ...
 def fill_storage(x: Tensor) -> None: ...
+def set_refiller(tensors: Sequence[Tensor], tag: int, call: Callable[[list[int]], object]) -> None:
+    """From now on, an op that finds one of these storages released has `call` fill it, and goes on.
+
+    `call` runs as a host call does. It gets the tags of all the op's storages, and must release none of those.
+    """
+
+def has_refiller(x: Tensor) -> bool: ...
+def refill(targets: Sequence[Tensor], sources: Sequence[Tensor]) -> None:
+    """Fills each target's storage if need be, and copies its source into it, at once. This counts as no write."""
+
+def count_write(x: Tensor) -> None:
+    """Marks `x` as overwritten, whether or not it has memory just now."""
+
 def from_host(array: Any, dtype: DTypeLike | None, device: int) -> Tensor:
     """A copy of a DLPack exporter's values."""
 

@@ -2,8 +2,10 @@
 #pragma once
 
 #include <atomic>
+#include <functional>
 #include <memory>
 #include <span>
+#include <vector>
 
 #include "core/dims.h"
 #include "core/dtype.h"
@@ -11,6 +13,13 @@
 namespace pd {
 
 class Backend;
+
+// Brings back the values of released storages when an op needs them.
+struct Refiller {
+  i64 tag;
+  // Gets the tags of the refillers of all the op's storages, none of which it may release.
+  std::function<void(std::vector<i64>)> call;
+};
 
 // A block of one device's memory. It starts unfilled: a shape-only tensor stays so, and a recorded one is filled when
 // its node runs. It can be released and filled again under its views.
@@ -34,6 +43,7 @@ class Storage {
   bool shape_only = false;  // It has no values, nor has anything computed from it.
   bool shared = false;      // Another library can see it, so ops on it cannot be put off.
   bool read_only = false;
+  std::shared_ptr<const Refiller> refiller;
 
  private:
   char* data_ = nullptr;

@@ -21,8 +21,20 @@ bool any_shape_only(Inputs tensors) {
   return std::ranges::any_of(tensors, [](const Tensor& x) { return x && x->storage->shape_only; });
 }
 
-void require_values(const char* call, const Array& x) {
+// `inputs` and `outputs` are all that the caller is about to use, `x` among them.
+void require_values(const char* call, const Array& x, Arrays inputs, Arrays outputs) {
   if (x.storage->filled()) return;
+  if (const std::shared_ptr<const Refiller> refiller = x.storage->refiller) {
+    std::vector<i64> tags;
+    for (const Arrays arrays : {inputs, outputs}) {
+      for (const Array* used : arrays) {
+        if (*used && used->storage->refiller) tags.push_back(used->storage->refiller->tag);
+      }
+    }
+    const Scoped plain(modes(), Modes{.grad = false});
+    refiller->call(std::move(tags));
+    if (x.storage->filled()) return;
+  }
   fail(RuntimeError, call, ": a tensor of shape ", x.shape, " has no values, because ",
        x.storage->shape_only ? "it is shape-only"
                              : "its storage was released, or the recorded op that makes it did not run");
@@ -106,13 +118,13 @@ void run_now(const Op& op, Arrays inputs, Arrays outputs, bool fresh) {
   bool on_gpu = false;
   for (const Array* x : inputs) {
     if (!*x) continue;
-    require_values(op.name(), *x);
+    require_values(op.name(), *x, inputs, outputs);
     read += x->numel();
   }
   try {
     for (const Array* out : outputs) {
       if (!*out) continue;
-      fresh ? out->storage->fill() : require_values(op.name(), *out);
+      fresh ? out->storage->fill() : require_values(op.name(), *out, inputs, outputs);
       written += out->numel();
       on_gpu = out->backend().is_gpu();
     }
@@ -129,7 +141,8 @@ void run_now(const Op& op, Arrays inputs, Arrays outputs, bool fresh) {
 
 void settle(const char* call, const Array& x) {
   if (Recorder* recorder = modes().recorder) recorder->run();
-  require_values(call, x);
+  const Array* const used[] = {&x};
+  require_values(call, x, used, {});
 }
 
 Tensors one(Tensor output) {

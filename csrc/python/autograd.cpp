@@ -148,7 +148,11 @@ void bind_autograd(py::module_& m) {
   m.def("retain_grads", [](const Tensor& x) {
     if (const Edge edge = required_edge("retain_grads", x); !edge.node->is_leaf) slot_of(edge).retained = leaf_of(x);
   });
-  m.def("set_data", [](const Tensor& x, const Tensor& data) { set_data(x, *data); });
+  m.def("set_data", [](const Tensor& x, const Tensor& data) {
+    if (x->storage->refiller && x->storage != data->storage)
+      fail(RuntimeError, "a sharded parameter cannot be cast, moved or cut; do that before sharding the model");
+    set_data(x, *data);
+  });
 
   py::class_<UserSaved>(m, "Saved").def(py::init<const Tensor&>()).def("get", &UserSaved::get);
   m.def("attach_function", attach_function);

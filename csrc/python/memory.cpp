@@ -39,6 +39,17 @@ Tensor from_host(const py::object& array, std::optional<DType> dtype, Device dev
   return Tensor(out);
 }
 
+void refill(const std::vector<Tensor>& targets, const std::vector<Tensor>& sources) {
+  if (targets.size() != sources.size()) fail(ValueError, "refill: it needs a source for each target");
+  for (size_t i = 0; i < targets.size(); ++i) {
+    const Array &target = *targets[i], &source = *sources[i];
+    if (source.shape != target.shape) fail(ValueError, "refill: ", source.shape, " does not fit ", target.shape);
+    settle("refill", source);
+    target.storage->fill();
+    if (target.numel() > 0) copy_array(source, target);
+  }
+}
+
 void synchronize(Device device) {
   if (Recorder* recorder = modes().recorder) recorder->run();
   {
@@ -70,10 +81,20 @@ void bind_exchange(py::module_& m) {
     x->storage->shape_only = false;
     host_call("fill_storage", [storage = x->storage] { storage->fill(); }, {}, {});
   });
+  m.def("set_refiller", [](const std::vector<Tensor>& tensors, i64 tag, const py::function& call) {
+    const auto refiller = std::make_shared<Refiller>(tag, callback<std::vector<i64>>(call));
+    for (const Tensor& x : tensors) x->storage->refiller = refiller;
+  });
+  m.def("has_refiller", [](const Tensor& x) { return bool(x->storage->refiller); });
+  m.def("refill", refill);
+  m.def("count_write", [](const Tensor& x) { ++x->storage->version; });
   m.def("from_host", from_host);
   m.def("read", [](const Tensor& x, uintptr_t address) { read("numpy", *x, reinterpret_cast<void*>(address)); });
   m.def("item", item);
   m.def("to_dlpack", [](const Tensor& x, bool versioned, std::optional<uintptr_t> stream) {
+    if (x->storage->refiller)
+      fail(ValueError,
+           "to_dlpack: a sharded parameter's memory comes and goes, so it cannot be lent; clone() it first");
     settle("to_dlpack", *x);
     if (stream) x->backend().order_before(reinterpret_cast<void*>(*stream));
     return py::reinterpret_steal<py::object>(to_dlpack(*x, versioned));

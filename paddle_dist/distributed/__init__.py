@@ -1,6 +1,7 @@
 """Training on several processes: groups of ranks, the calls between them, and data parallelism."""
 
 from paddle_dist._core import comm as _comm
+from paddle_dist.distributed import sharding
 from paddle_dist.distributed.communication import (
     ReduceOp,
     all_gather,
@@ -87,5 +88,6 @@ __all__ = [
     "scatter_object_list",
     "send",
     "send_object_list",
+    "sharding",
     "wait",
 ]

@@ -24,7 +24,7 @@ _UNUSED, _USED, _LATE = range(3)
 _ALIGNMENT = 16
 
 
-def _gradient_dtype(parameter: Tensor) -> str:
+def gradient_dtype(parameter: Tensor) -> str:
     label = parameter.dtype.label
     return "float32" if label in ("float16", "bfloat16") else label
 
@@ -37,7 +37,7 @@ def plan_buckets(parameters: Sequence[Tensor], limit: float, last_limit: float) 
     buckets: list[list[int]] = []
     filling: dict[tuple[str, int], tuple[list[int], float]] = {}
     for index, parameter in enumerate(parameters):
-        kind = _gradient_dtype(parameter), parameter._device
+        kind = gradient_dtype(parameter), parameter._device
         size = parameter.size * np.dtype(kind[0]).itemsize
         bucket, room = filling.get(kind, ([], 0))
         if not bucket or size > room:
@@ -55,7 +55,7 @@ class _Bucket:
         self.parameters = parameters
         self.awaited = len(parameters)
         spans = [-(-parameter.size // _ALIGNMENT) * _ALIGNMENT for parameter in parameters]
-        self.flat = _core.full([sum(spans)], 0, _gradient_dtype(parameters[0]), parameters[0]._device)
+        self.flat = _core.full([sum(spans)], 0, gradient_dtype(parameters[0]), parameters[0]._device)
         pieces = zip(_core.split(self.flat, spans, 0), parameters, strict=True)
         self.views = [_core.reshape(piece[: parameter.size], parameter.shape) for piece, parameter in pieces]
         self.attach()

@@ -17,19 +17,19 @@ from paddle_dist.tensor import Tensor
 _SMALL = 1 << 14
 
 
-def require_alike(ranks: Communicator, tensors: Sequence[tuple[str, Tensor]]) -> None:
+def require_alike(ranks: Communicator, tensors: Sequence[tuple[str, Tensor]], call: str = "DataParallel") -> None:
     """Raises on every rank unless all have built the same model."""
     run_recorded()
     own = [
         f"{name}: {'frozen ' * x.stop_gradient}{x.dtype.label}{x.shape}{' on gpu' * (x._device >= 0)}"
         for name, x in tensors
     ]
-    first, *others = gather_objects(ranks, own, "DataParallel")
+    first, *others = gather_objects(ranks, own, call)
     for rank, other in zip(ranks.members[1:], others, strict=True):
         for expected, found in itertools.zip_longest(first, other, fillvalue="nothing more"):
             if expected != found:
                 raise ValueError(
-                    f"DataParallel: the ranks have built different models. Rank {ranks.members[0]} has {expected}, "
+                    f"{call}: the ranks have built different models. Rank {ranks.members[0]} has {expected}, "
                     f"where rank {rank} has {found}."
                 )
 

@@ -34,6 +34,8 @@ class Task:
     def __init__(
         self, name: str, start: Callable[["Task"], Work], reads: Sequence[Tensor], writes: Sequence[Tensor], sync: bool
     ) -> None:
+        if not sync and any(map(_core.has_refiller, (*reads, *writes))):
+            raise ValueError(f"{name}: a sharded parameter's memory comes and goes; use sync_op=True, or a clone().")
         self._name = name
         self._reads = reads
         self._writes = writes

@@ -26,6 +26,9 @@ class Keeper(Protocol):
     def update_shards(self) -> None:
         """Passes on to the shards what has been written to the parameters. It involves no other rank."""
 
+    def overwrite(self, parameter: Tensor, value: Tensor) -> None:
+        """Gives a parameter a value of its own shape, without gathering it first."""
+
     def before_step(self) -> None:
         """The shards are about to be read and written."""
 

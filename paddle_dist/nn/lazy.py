@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from paddle_dist import _core
 from paddle_dist.autocast import auto_cast
 from paddle_dist.autograd import no_grad
-from paddle_dist.nn.layout import Layout, layout_of
+from paddle_dist.nn.layout import Layout, keepers_of, layout_of
 from paddle_dist.tensor import Tensor, random
 from paddle_dist.tensor.dtypes import dtype
 
@@ -126,6 +126,8 @@ def write(target: Tensor, value: Tensor) -> None:
         return
     with no_grad():
         value = value.detach() if value.shape == target.shape else _own_part(target, value.detach())
+        for keeper in keepers_of([target]):
+            return keeper.overwrite(target, value)
         if target._shape_only and not value._shape_only:
             _core.set_data(target, _core.empty(target.shape, target.dtype, target._device))
             vars(target).pop("_recipe", None)
