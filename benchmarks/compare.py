@@ -5,6 +5,7 @@ peers come from the `bench` extra, or from another environment with --peer-pytho
 
     python benchmarks/compare.py ops mlp gpt-tiny gpt-small
     python benchmarks/compare.py gpt-tiny allreduce-4k allreduce-1m allreduce-64m --ranks 2  # against DDP over gloo
+    python benchmarks/compare.py gpt-tiny gpt-small --ranks 2 --strategy sharding  # stage 3, against FSDP2
     python benchmarks/compare.py ops mlp gpt-tiny gpt2 --device gpu
     python benchmarks/compare.py import job  # start-up: the import, and a 2-rank job from start to end
 """
@@ -61,6 +62,7 @@ def commands(workload: str, ranks: int, args: argparse.Namespace) -> dict[str, l
     if workload == "import":
         return {name: [sys.executable if name == OURS else peer, "-c", f"import {name}"] for name in (OURS, *PEERS)}
     flags = [workload, "--device", args.device, "--ranks", str(ranks), "--seconds", str(args.seconds)]
+    flags += ["--strategy", args.strategy]
     paddle, torch = ([str(HERE / f"run_{name}.py"), *flags] for name in ("paddle", "torch"))
     if workload == "job":
         paddle, torch = ([str(HERE / "smallest_job.py"), name] for name in (OURS, "torch"))
@@ -123,6 +125,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("workloads", nargs="+", choices=[*w.WORKLOADS, *START_UPS])
     parser.add_argument("--device", choices=["cpu", "gpu"], default="cpu")
     parser.add_argument("--ranks", type=int, default=1)
+    parser.add_argument("--strategy", choices=w.STRATEGIES, default="data", help="how the ranks share a model")
     parser.add_argument("--seconds", type=float, default=2.0, help="timed length of one run")
     parser.add_argument("--rounds", type=int, default=3, help="runs of each contender; the median counts")
     parser.add_argument("--at-least", type=float, default=0, help="fail below this ratio, or if there is none")
@@ -133,6 +136,8 @@ def parse_arguments() -> argparse.Namespace:
         parser.error("--ranks and --rounds must be 1 or more")
     if args.ranks == 1 and w.ALL_REDUCE_BYTES.keys() & set(args.workloads):
         parser.error("an all-reduce needs --ranks 2 or more")
+    if args.ranks == 1 and args.strategy != "data":
+        parser.error(f"--strategy {args.strategy} needs --ranks 2 or more")
     if (python := shutil.which(args.peer_python)) is None:
         parser.error(f"--peer-python {args.peer_python}: no such program")
     args.peer_python = os.path.abspath(python)  # Not resolved: a virtual environment's Python is a link.

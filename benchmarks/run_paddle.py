@@ -85,7 +85,9 @@ def main() -> None:
         for name, parameter in model.named_parameters():
             parameter.set_value(w.initial_value(name, tuple(parameter.shape)))
         optimizer = paddle.optimizer.AdamW(w.LEARNING_RATE, parameters=model.parameters())
-        if args.ranks > 1:
+        if args.strategy == "sharding":
+            model, optimizer, _ = dist.sharding.group_sharded_parallel(model, optimizer, "p_g_os")
+        elif args.ranks > 1:
             model = paddle.DataParallel(model)
         inputs, labels = (paddle.to_tensor(a) for a in spec.sample(np.random.default_rng(rank)))
 

@@ -53,6 +53,16 @@ def initialise(model: nn.Module) -> None:
         target.copy_(torch.from_numpy(w.initial_value(name, tuple(target.shape))))
 
 
+def shard(model: nn.Module, device: str) -> None:
+    """FSDP2, with a unit for each block and one for the rest."""
+    from torch.distributed.fsdp import fully_shard
+
+    mesh = dist.init_device_mesh(device, (dist.get_world_size(),))
+    blocks = model.blocks if isinstance(model, Gpt) else [part for part in model if isinstance(part, nn.Linear)]
+    for unit in (*blocks, model):
+        fully_shard(unit, mesh=mesh)
+
+
 def main() -> None:
     args = w.parse_arguments()
     gpu = args.device == "gpu"
@@ -89,9 +99,11 @@ def main() -> None:
         spec = w.MODELS[args.workload]
         model = build(spec).to(device)
         initialise(model)
-        optimizer = torch.optim.AdamW(model.parameters(), w.LEARNING_RATE, fused=True)
-        if args.ranks > 1:
+        if args.strategy == "sharding":
+            shard(model, device)
+        elif args.ranks > 1:
             model = nn.parallel.DistributedDataParallel(model, gradient_as_bucket_view=True)
+        optimizer = torch.optim.AdamW(model.parameters(), w.LEARNING_RATE, fused=True)
         inputs, labels = (torch.from_numpy(a).to(device) for a in spec.sample(np.random.default_rng(rank)))
 
         def step() -> Tensor:
