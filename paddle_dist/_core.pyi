@@ -242,6 +242,9 @@ def set_grad_buffer(leaf: Tensor, buffer: Tensor | None) -> None:
     """
 
 def retain_grads(x: Tensor) -> None: ...
+def leaf_id(x: Tensor) -> int: ...
+def leaves_behind(x: Tensor, through_functions: bool) -> tuple[list[int], list[str]]:
+    """The leaf_id of each leaf that x's gradient reaches, and the attached functions at which the search stopped."""
 
 class Saved:
     """A tensor kept for backward. Reading it fails if it has been overwritten since."""

@@ -1,4 +1,6 @@
 // Backward passes, hooks, and nodes whose gradient is a Python function. paddle_dist/_core.pyi describes them.
+#include <unordered_set>
+
 #include "autograd/engine.h"
 #include "autograd/leaf.h"
 #include "ops/tape.h"
@@ -105,6 +107,27 @@ List attach_function(std::string name, const py::function& backward, const List&
   return results;
 }
 
+uintptr_t id_of(const Node& node) { return reinterpret_cast<uintptr_t>(&node); }
+
+auto leaves_behind(const Tensor& x, bool through_functions) {
+  std::pair<std::vector<uintptr_t>, std::vector<std::string>> found;
+  const Edge root = edge_of(x);
+  std::unordered_set<const Node*> seen;
+  for (std::vector<const Node*> open{root.node.get()}; !open.empty();) {
+    const Node* node = open.back();
+    open.pop_back();
+    if (!node || !seen.insert(node).second) continue;
+    if (node->is_leaf) {
+      found.first.push_back(id_of(*node));
+    } else if (!through_functions && dynamic_cast<const FunctionNode*>(node)) {
+      found.second.push_back(node->name());
+    } else {
+      for (const Edge& edge : node->inputs) open.push_back(edge.node.get());
+    }
+  }
+  return found;
+}
+
 Packer make_packer(const py::function& pack, const py::function& unpack) {
   return {[pack = keep(pack.ptr()), unpack = keep(unpack.ptr())](const Tensor& x) -> std::function<Tensor()> {
     const py::gil_scoped_acquire gil;
@@ -153,6 +176,9 @@ void bind_autograd(py::module_& m) {
       fail(RuntimeError, "a sharded parameter cannot be cast, moved or cut; do that before sharding the model");
     set_data(x, *data);
   });
+
+  m.def("leaf_id", [](const Tensor& x) { return id_of(*leaf_of(x)); });
+  m.def("leaves_behind", leaves_behind, "x"_a, "through_functions"_a);
 
   py::class_<UserSaved>(m, "Saved").def(py::init<const Tensor&>()).def("get", &UserSaved::get);
   m.def("attach_function", attach_function);

@@ -6,8 +6,6 @@ in which every hook runs once, and whatever works without recompute works with i
 
 import contextvars
 import functools
-import random
-import sys
 import weakref
 from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any, NamedTuple
@@ -24,21 +22,6 @@ from paddle_dist.nn.parameter import Parameter
 from paddle_dist.tensor import Tensor
 
 Function = Callable[..., Any]
-
-
-class _AllRandomState(RandomState):
-    """Python's and NumPy's too: a layer may be skipped on the strength of one of their numbers."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self._others: list[tuple[Function, object]] = [(random.setstate, random.getstate())]
-        if numpy := sys.modules.get("numpy.random"):
-            self._others.append((numpy.set_state, numpy.get_state(legacy=False)))
-
-    def restore(self) -> None:
-        super().restore()
-        for restore, state in self._others:
-            restore(state)
 
 
 class _Storing(NamedTuple):
@@ -108,7 +91,7 @@ class _Call:
         self.name = getattr(function, "__name__", type(function).__name__)
         inputs = {id(x): x if isinstance(x, Parameter) else _Input(x, storing) for x in tensors_in(arguments)}
         self.arguments = map_tensors(arguments, lambda x: inputs[id(x)])
-        self.random = _AllRandomState() if preserve_rng_state else None
+        self.random = RandomState() if preserve_rng_state else None
         self.context = contextvars.copy_context()
         self.autocast = _core.set_autocast(None)
         _core.set_autocast(self.autocast)
@@ -131,7 +114,7 @@ class _Call:
             made.append((x, x.inplace_version))
             return len(made) - 1
 
-        now, autocast = _AllRandomState(), _core.set_autocast(self.autocast)
+        now, autocast = RandomState(), _core.set_autocast(self.autocast)
         try:
             if self.random:
                 self.random.restore()

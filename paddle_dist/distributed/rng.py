@@ -6,7 +6,10 @@ from these series, so they stay the same on every mesh.
 
 import contextlib
 import operator
-from collections.abc import Iterator, Mapping, Sequence
+import sys
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from random import getstate, setstate
+from typing import Any
 
 from paddle_dist.distributed.groups import get_rank
 from paddle_dist.distributed.mesh import current_mesh
@@ -110,14 +113,19 @@ def dropout(
 
 
 class RandomState:
-    """Where every series stands now."""
+    """Where every series stands now. Python's and NumPy's count too: a layer may be skipped on one of their numbers."""
 
     def __init__(self) -> None:
         self._generators = [(each, each.state) for each in (random.masks, random.tensors, random.parameters)]
         self._named = _tracker.get_states_tracker(), _tracker._active
+        self._others: list[tuple[Callable[[Any], object], object]] = [(setstate, getstate())]
+        if numpy := sys.modules.get("numpy.random"):
+            self._others.append((numpy.set_state, numpy.get_state(legacy=False)))
 
     def restore(self) -> None:
         for generator, state in self._generators:
             generator.state = state
         states, _tracker._active = self._named
         _tracker.set_states_tracker(states)
+        for restore, other in self._others:
+            restore(other)

@@ -1,6 +1,7 @@
 """Trainable tensors, and how they are described and made."""
 
 import itertools
+import weakref
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -17,6 +18,8 @@ from paddle_dist.tensor.arguments import Operand
 from paddle_dist.tensor.dtypes import DTypeLike, get_default_dtype, to_dtype
 
 _name_counters: defaultdict[str, Iterator[int]] = defaultdict(itertools.count)
+# The tape does not lead back from a leaf to its tensor, so whoever walks it looks for the parameter here.
+living: "weakref.WeakValueDictionary[int, Parameter]" = weakref.WeakValueDictionary()
 
 
 def unique_name(stem: str) -> str:
@@ -29,6 +32,11 @@ class Parameter(Tensor):
 
     layout: Layout | None = None  # Set by the strategies that split it over ranks.
     _has_main_grad = False
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
+        parameter = super().__new__(cls)
+        living[id(parameter)] = parameter
+        return parameter
 
     def __init__(self, data: Tensor | None = None, requires_grad: bool = True) -> None:
         super().__init__(_core.empty([0], get_default_dtype(), device.current()) if data is None else data)

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from paddle_dist import _core
-from paddle_dist.autograd import no_grad
 from paddle_dist.nn import functional as F
+from paddle_dist.nn import lazy
 from paddle_dist.nn.functional.common import check_dropout, padding_row
 from paddle_dist.nn.initializer import Assign
 from paddle_dist.nn.layer.layers import Layer
@@ -103,8 +103,7 @@ class Embedding(Layer):
         if _freeze:
             self.weight.trainable = False
         if row is not None and _weight is None:
-            with no_grad():
-                self.weight[row] = 0
+            lazy.run_initializer(self.weight, lambda whole: whole[row].zero_())
 
     def forward(self, x: Tensor) -> Tensor:
         return F.embedding(

@@ -1,0 +1,148 @@
+"""Keeping tensors in parts, from the column layers that make them to the row layer that sums them.
+
+That saves the traffic and the repeated work in between, but the code there was written for whole tensors. So it is done
+only where a rehearsal shows that the result stays the same.
+"""
+
+import re
+import warnings
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from paddle_dist.distributed.forwards import wrap_forward
+from paddle_dist.distributed.tensor_parallel import scope
+from paddle_dist.distributed.tensor_parallel.plans import ColWiseParallel
+from paddle_dist.distributed.tensor_parallel.rehearsal import Rehearsal, Run, kind_of_call
+from paddle_dist.distributed.tensor_parallel.scope import Attribute, Mode, note_of, planned
+from paddle_dist.nn import Layer
+from paddle_dist.tensor import Tensor
+
+_COUNTS_HEADS = re.compile(r"(?!.*(dim|size|depth|width|per_)).*head.*", re.IGNORECASE)
+
+
+class PlanWarning(UserWarning):
+    """Part of a plan cannot be followed as written. The result is right, but comes more slowly."""
+
+
+class Rehearsed:
+    """Wraps a layer's forward, and runs each kind of call in the mode that `decide` finds for the first such call."""
+
+    def __init__(self) -> None:
+        self._modes: dict[str, Mode] = {}
+
+    def decide(self, layer: Layer, arguments: Any) -> Mode:
+        raise NotImplementedError
+
+    def __call__(self, layer: Layer, forward: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        kind = kind_of_call(layer, (args, kwargs), note_of(layer).mesh.degrees["mp"])
+        if kind not in self._modes:
+            mode = self._modes[kind] = self.decide(layer, (args, kwargs))
+            layers = {note_of(each).key: each for each in planned(layer)}
+            for key, name in mode.divided | mode.shared:
+                scope.intercept(layers[key], name)
+        with scope.entered(self._modes[kind]):
+            return forward(*args, **kwargs)
+
+
+def warn(layer: Layer, message: str) -> None:
+    """On one rank. Blocks of one class give the same words, which Python then shows once."""
+    if not any(at for axis, at in note_of(layer).mesh.position.items()):
+        warnings.warn(re.sub(r"(?<=\w)\.\d+(?=\.|\b)", ".*", f"apply_plan: {message}"), PlanWarning, stacklevel=1)
+
+
+def _is_column(layer: Layer) -> bool:
+    return isinstance(note_of(layer).linear, ColWiseParallel)
+
+
+def _pairs(calls: list[Layer]) -> list[list[Layer]]:
+    """Each series of column layers, with the row layers that follow it."""
+    pairs: list[list[Layer]] = []
+    for layer in calls:
+        if not pairs or (_is_column(layer) and not _is_column(pairs[-1][-1])):
+            pairs.append([])
+        pairs[-1].append(layer)
+    return [pair for pair in pairs if _is_column(pair[0]) and not _is_column(pair[-1])]
+
+
+def _divisions(owner: Layer, pair: list[Layer]) -> Iterator[frozenset[Attribute]]:
+    """The sets of attributes that may count what is split: none, heads, heads and widths, or those that are named."""
+    degree, notes = note_of(owner).mesh.degrees["mp"], {note_of(layer).key: note_of(layer) for layer in pair}
+    parents = [
+        layer
+        for layer in planned(owner)
+        if layer is owner or any(note_of(child).key in notes for child in planned(layer)[1:])
+    ]
+    numbers = {
+        (note_of(parent).key, name): value
+        for parent in parents
+        for name, value in vars(parent).items()
+        if type(value) is int and value > 0 and value % degree == 0
+    }
+    named = [note.linear.divide for note in notes.values() if isinstance(note.linear, ColWiseParallel)]
+    if any(names is not None for names in named):
+        yield frozenset(each for each in numbers if any(each[1] in (names or ()) for names in named))
+        return
+    splits = [note.weights["weight"][0] for note in notes.values()]
+    sizes = {size for split in splits for size in (*split.sections, sum(split.sections))}
+    heads = frozenset(each for each in numbers if _COUNTS_HEADS.fullmatch(each[1]))
+    widths = frozenset(each for each, value in numbers.items() if value in sizes)
+    yield from dict.fromkeys([frozenset(), heads, heads | widths, widths])
+
+
+def _staged(run: Run) -> Callable[..., Tensor]:
+    def linear(layer: Layer, forward: Callable[[Tensor], Tensor], input: Tensor) -> Tensor:
+        note = note_of(layer)
+        split, in_parts = note.weights["weight"][0], note.key in run.mode.parts
+        run.calls.append(layer)
+        if _is_column(layer):
+            return run.cut(forward(input), split, -1) if in_parts else forward(input)
+        if run.first is None:
+            run.remember(layer, input)
+        return forward(run.join(layer, input, run.recall(layer), split, -1) if in_parts else input)
+
+    return linear
+
+
+class _Region(Rehearsed):
+    def __init__(self, members: set[int]) -> None:
+        super().__init__()
+        self._members = members
+
+    def _stage(self, run: Run, layer: Layer) -> None:
+        if note_of(layer).key in self._members:
+            wrap_forward(layer, _staged(run))
+
+    def decide(self, layer: Layer, arguments: Any) -> Mode:
+        rehearsal, mode = Rehearsal(layer, arguments, self._stage), Mode()
+        if problem := rehearsal.begin():
+            warn(layer, f"{note_of(layer).path} works on whole tensors, since it cannot be tried out: {problem}.")
+            return mode
+        for pair in _pairs(rehearsal.first.calls):
+            keys, problems = frozenset(note_of(each).key for each in pair), []
+            for divided in _divisions(layer, pair):
+                outcome = rehearsal.attempt(mode.joined(Mode(keys, divided)))
+                if isinstance(outcome, Mode):
+                    mode = outcome
+                    break
+                problems.append(outcome)
+            else:
+                warn(
+                    layer,
+                    f"the output of {note_of(pair[0]).path} is gathered, and every rank does all the work up to "
+                    f"{note_of(pair[-1]).path}, because {type(layer).__name__}.forward is wrong on a part: "
+                    f"{problems[min(1, len(problems) - 1)]}. The result is right, but slower. Give the sections of "
+                    "a fused projection as ColWiseParallel(parts=...), name the attributes that count heads in "
+                    "divide=[...], and reshape to -1 instead of the whole width. Or pass gather_output=True.",
+                )
+        return mode
+
+
+def add_regions(model: Layer) -> None:
+    """Has each column or row layer rehearsed by the innermost layer whose forward can call one of either kind."""
+    taken: set[int] = set()
+    for owner in reversed(planned(model)):
+        linears = [each for each in planned(owner)[1:] if note_of(each).linear and note_of(each).key not in taken]
+        if type(owner).forward is not Layer.forward and len(set(map(_is_column, linears))) == 2:
+            members = {note_of(each).key for each in linears}
+            taken |= members
+            wrap_forward(owner, _Region(members))
