@@ -64,12 +64,7 @@ class Supervisor:
     def run(self) -> int:
         """Returns the job's exit status once its processes are gone."""
         with self._catching_signals():
-            for node in self._open_nodes:
-                threading.Thread(target=self._listen, args=[node], daemon=True).start()
-            while self._open_nodes:
-                self._step()
-            if self._failures and not self._verdict:
-                self._stop()
+            self.watch()
             if not self._verdict:
                 return 0
             # In a thread, so that a reader of our output who has stopped reading cannot keep a signal from ending us.
@@ -79,6 +74,24 @@ class Supervisor:
             while farewell.is_alive() and not self._interrupted:
                 farewell.join(0.3)
             return self._verdict.status
+
+    def watch(self) -> None:
+        """Returns once the job's processes are gone. Unlike `run`, it may be called on any thread."""
+        for node in self._open_nodes:
+            threading.Thread(target=self._listen, args=[node], daemon=True).start()
+        while self._open_nodes:
+            self._step()
+        if self._failures and not self._verdict:
+            self._stop()
+
+    @property
+    def verdict(self) -> _Failure | None:
+        return self._verdict
+
+    def interrupt(self, number: int = signal.SIGTERM) -> None:
+        """Stops the job, as this signal to the launcher does."""
+        self._interrupted = True
+        self._calls.put(partial(self._on_signal, number))
 
     def _step(self) -> None:
         remaining = self._deadline - time.monotonic()
@@ -95,14 +108,10 @@ class Supervisor:
 
     @contextlib.contextmanager
     def _catching_signals(self) -> Iterator[None]:
-        def handle(number: int, _: object) -> None:
-            self._interrupted = True
-            self._calls.put(partial(self._on_signal, number))
-
         numbers = [signal.SIGINT, signal.SIGTERM]
         if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # as it is under nohup
             numbers.append(signal.SIGHUP)
-        previous = {number: signal.signal(number, handle) for number in numbers}
+        previous = {number: signal.signal(number, lambda caught, _: self.interrupt(caught)) for number in numbers}
         try:
             yield
         finally:

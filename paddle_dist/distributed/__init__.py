@@ -1,7 +1,7 @@
 """Training on several processes: groups of ranks, the calls between them, and data parallelism."""
 
 from paddle_dist._core import comm as _comm
-from paddle_dist.distributed import sharding
+from paddle_dist.distributed import communication, parallel, sharding, stream, sync_batch_norm
 from paddle_dist.distributed.communication import (
     ReduceOp,
     all_gather,
@@ -20,6 +20,7 @@ from paddle_dist.distributed.communication import (
     wait,
 )
 from paddle_dist.distributed.data_parallel import DataParallel
+from paddle_dist.distributed.exchanges import P2POp, alltoall_single, batch_isend_irecv
 from paddle_dist.distributed.gathering import gather_state_dict
 from paddle_dist.distributed.groups import (
     Group,
@@ -41,7 +42,12 @@ from paddle_dist.distributed.objects import (
     scatter_object_list,
     send_object_list,
 )
+from paddle_dist.distributed.parallel import ParallelMode, gloo_barrier, gloo_init_parallel_env, gloo_release
+from paddle_dist.distributed.spawning import spawn
 from paddle_dist.distributed.task import Task
+
+sync_batch_norm.install()
+vars(communication)["stream"] = stream  # Paddle has it in both places.
 
 CollectiveError = _comm.CollectiveError
 CollectiveTimeoutError = _comm.CollectiveTimeoutError
@@ -56,7 +62,9 @@ __all__ = [
     "DeadlockError",
     "Group",
     "MismatchError",
+    "P2POp",
     "ParallelEnv",
+    "ParallelMode",
     "RankLostError",
     "ReduceOp",
     "Task",
@@ -64,7 +72,9 @@ __all__ = [
     "all_gather_object",
     "all_reduce",
     "alltoall",
+    "alltoall_single",
     "barrier",
+    "batch_isend_irecv",
     "broadcast",
     "broadcast_object_list",
     "destroy_process_group",
@@ -74,12 +84,16 @@ __all__ = [
     "get_group",
     "get_rank",
     "get_world_size",
+    "gloo_barrier",
+    "gloo_init_parallel_env",
+    "gloo_release",
     "init_parallel_env",
     "irecv",
     "is_available",
     "is_initialized",
     "isend",
     "new_group",
+    "parallel",
     "recv",
     "recv_object_list",
     "reduce",
@@ -89,5 +103,7 @@ __all__ = [
     "send",
     "send_object_list",
     "sharding",
+    "spawn",
+    "stream",
     "wait",
 ]

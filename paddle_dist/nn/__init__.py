@@ -4,6 +4,7 @@ from paddle_dist.nn import functional, initializer
 from paddle_dist.nn.clip import ClipGradByGlobalNorm
 from paddle_dist.nn.layer import loss
 from paddle_dist.nn.layer.activation import GELU, LogSoftmax, ReLU, Sigmoid, SiLU, Silu, Softmax, Swish, Tanh
+from paddle_dist.nn.layer.batch_norm import BatchNorm, BatchNorm1D, BatchNorm2D, BatchNorm3D, SyncBatchNorm
 from paddle_dist.nn.layer.common import Dropout, Embedding, Flatten, Identity, Linear
 from paddle_dist.nn.layer.container import LayerList, Sequential
 from paddle_dist.nn.layer.layers import Layer
@@ -13,6 +14,10 @@ from paddle_dist.nn.parameter import Parameter
 
 __all__ = [
     "GELU",
+    "BatchNorm",
+    "BatchNorm1D",
+    "BatchNorm2D",
+    "BatchNorm3D",
     "ClipGradByGlobalNorm",
     "CrossEntropyLoss",
     "Dropout",
@@ -34,6 +39,7 @@ __all__ = [
     "Silu",
     "Softmax",
     "Swish",
+    "SyncBatchNorm",
     "Tanh",
     "functional",
     "initializer",

@@ -286,6 +286,31 @@ def batches(p):
     return [[batch for batch in loader] for loader in loaders]
 
 
+@case
+def batch_norms(p):
+    layers = [
+        (p.nn.BatchNorm1D(2), (3, 2)),
+        (p.nn.BatchNorm1D(2, 0.5, 0.1, data_format="NLC"), (2, 3, 2)),
+        (p.nn.BatchNorm1D(2, weight_attr=False, bias_attr=False, use_global_stats=False), (3, 2)),
+        (p.nn.BatchNorm2D(2, use_global_stats=True), (2, 2, 1, 2)),
+        (p.nn.BatchNorm2D(2, data_format="NHWC"), (2, 1, 3, 2)),
+        (p.nn.BatchNorm3D(2), (2, 2, 1, 2, 1)),
+        (p.nn.BatchNorm(2, act="relu"), (2, 2, 2, 1)),
+        (p.nn.BatchNorm(2, is_test=True), (2, 2, 2, 1)),
+        (p.nn.BatchNorm(2, trainable_statistics=True), (3, 2)),
+    ]
+    results = []
+    for layer, shape in layers:
+        trained = [parameter for parameter in layer.parameters() if not parameter.stop_gradient]
+        for seed, parameter in enumerate(trained):
+            parameter.set_value(draw(seed, 2))
+        x = p.to_tensor(3 * draw(2, *shape) + 1, stop_gradient=False)
+        (y := layer(x)).backward(p.to_tensor(draw(3, *shape)))
+        layer.eval()
+        results.append([y, x.grad, [each.grad for each in trained], layer(x), dict(layer.state_dict())])
+    return results
+
+
 if __name__ == "__main__":
     import paddle
 

@@ -2,11 +2,13 @@
 
 from paddle_dist.nn.functional.activation import gelu, log_softmax, relu, relu_, sigmoid, silu, softmax, swish, tanh
 from paddle_dist.nn.functional.attention import scaled_dot_product_attention
+from paddle_dist.nn.functional.batch_statistics import batch_norm
 from paddle_dist.nn.functional.common import dropout, embedding, linear, one_hot
 from paddle_dist.nn.functional.loss import cross_entropy, mse_loss
 from paddle_dist.nn.functional.norm import layer_norm, rms_norm
 
 __all__ = [
+    "batch_norm",
     "cross_entropy",
     "dropout",
     "embedding",

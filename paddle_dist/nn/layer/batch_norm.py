@@ -1,0 +1,194 @@
+"""Layers that normalise each channel over a batch."""
+
+from collections.abc import Callable
+from typing import ClassVar
+
+from paddle_dist import _core, device
+from paddle_dist.collectives import environment
+from paddle_dist.nn.functional import activation
+from paddle_dist.nn.functional.batch_statistics import FORMATS, Gather, normalise
+from paddle_dist.nn.initializer import Constant
+from paddle_dist.nn.layer.layers import Layer
+from paddle_dist.nn.parameter import ParamAttrLike
+from paddle_dist.tensor import Tensor
+from paddle_dist.tensor.dtypes import DTypeLike, to_dtype
+
+_ACTIVATIONS = "gelu", "relu", "sigmoid", "silu", "softmax", "swish", "tanh"
+
+
+class _BatchNormBase(Layer):
+    """The running statistics, `_mean` and `_variance`, are saved buffers. F.batch_norm explains the options."""
+
+    _stays_wide = True
+    _synchronised = False
+    _ranks: ClassVar[tuple[int, ...]] = 2, 3, 4, 5  # The numbers of axes that an input may have.
+    _mean: Tensor
+    _variance: Tensor
+
+    def __init__(
+        self,
+        num_features: int,
+        momentum: float = 0.9,
+        epsilon: float = 1e-5,
+        weight_attr: ParamAttrLike = None,
+        bias_attr: ParamAttrLike = None,
+        data_format: str = "NCHW",
+        use_global_stats: bool | None = None,
+        name: str | None = None,
+        *,
+        dtype: DTypeLike = "float32",
+    ) -> None:
+        super().__init__(dtype=dtype)
+        if data_format not in FORMATS:
+            raise ValueError(f"{type(self).__name__}: data_format={data_format!r} must be one of {', '.join(FORMATS)}.")
+        self._num_features, self._momentum, self._epsilon, self._name = num_features, momentum, epsilon, name
+        self._weight_attr, self._bias_attr = weight_attr, bias_attr
+        self._data_format, self._use_global_stats = data_format, use_global_stats
+        wide = "float64" if to_dtype(self._dtype).label == "float64" else "float32"
+        self.weight = self.create_parameter([num_features], weight_attr, wide, False, Constant(1.0))
+        self.bias = self.create_parameter([num_features], bias_attr, wide, True)
+        self.register_buffer("_mean", _core.full([num_features], 0, wide, device.current()))
+        self.register_buffer("_variance", _core.full([num_features], 1, wide, device.current()))
+
+    def _is_frozen(self) -> bool:
+        return not self.training if self._use_global_stats is None else self._use_global_stats
+
+    def _gather(self) -> Gather | None:
+        if not self._synchronised or environment.size() == 1:
+            return None
+        if SyncBatchNorm._find_gather is None:
+            raise RuntimeError("SyncBatchNorm: call paddle.distributed.init_parallel_env() before training.")
+        return SyncBatchNorm._find_gather()
+
+    def forward(self, input: Tensor) -> Tensor:
+        call, frozen = self._full_name, self._is_frozen()
+        if input.ndim not in self._ranks:
+            raise ValueError(
+                f"{call}: an input of shape {input.shape} needs {' or '.join(map(str, self._ranks))} axes."
+            )
+        state = (self._mean, self._variance), self.weight, self.bias
+        options = self._momentum, self._epsilon, self._data_format
+        return normalise(call, input, *state, frozen, *options, None if frozen else self._gather())
+
+    def extra_repr(self) -> str:
+        text = f"num_features={self._num_features}, momentum={self._momentum}, epsilon={self._epsilon}"
+        return text + f", data_format={self._data_format}" * (self._data_format != "NCHW")
+
+
+class BatchNorm1D(_BatchNormBase):
+    """Batch normalisation of [N, C] or [N, C, L]."""
+
+    _ranks = 2, 3
+
+    def __init__(
+        self,
+        num_features: int,
+        momentum: float = 0.9,
+        epsilon: float = 1e-5,
+        weight_attr: ParamAttrLike = None,
+        bias_attr: ParamAttrLike = None,
+        data_format: str = "NCL",
+        use_global_stats: bool | None = None,
+        name: str | None = None,
+    ) -> None:
+        super().__init__(num_features, momentum, epsilon, weight_attr, bias_attr, data_format, use_global_stats, name)
+
+
+class BatchNorm2D(_BatchNormBase):
+    """Batch normalisation of [N, C, H, W]."""
+
+    _ranks = (4,)
+
+
+class BatchNorm3D(_BatchNormBase):
+    """Batch normalisation of [N, C, D, H, W]."""
+
+    _ranks = (5,)
+
+    def __init__(
+        self,
+        num_features: int,
+        momentum: float = 0.9,
+        epsilon: float = 1e-5,
+        weight_attr: ParamAttrLike = None,
+        bias_attr: ParamAttrLike = None,
+        data_format: str = "NCDHW",
+        use_global_stats: bool | None = None,
+        name: str | None = None,
+    ) -> None:
+        super().__init__(num_features, momentum, epsilon, weight_attr, bias_attr, data_format, use_global_stats, name)
+
+
+class BatchNorm(_BatchNormBase):
+    """Batch normalisation under its older arguments, and then the activation that `act` names.
+
+    `trainable_statistics` uses and follows the batch's statistics in evaluation too. `is_test` starts the layer in
+    evaluation mode. `in_place` and `do_model_average_for_mean_and_var` change no result.
+    """
+
+    def __init__(
+        self,
+        num_channels: int,
+        act: str | None = None,
+        is_test: bool = False,
+        momentum: float = 0.9,
+        epsilon: float = 1e-5,
+        param_attr: ParamAttrLike = None,
+        bias_attr: ParamAttrLike = None,
+        dtype: DTypeLike = "float32",
+        data_layout: str = "NCHW",
+        in_place: bool = False,
+        moving_mean_name: str | None = None,
+        moving_variance_name: str | None = None,
+        do_model_average_for_mean_and_var: bool = True,
+        use_global_stats: bool = False,
+        trainable_statistics: bool = False,
+    ) -> None:
+        if act is not None and act not in _ACTIVATIONS:
+            raise ValueError(f"BatchNorm: act={act!r} must be None or one of {', '.join(_ACTIVATIONS)}.")
+        frozen = True if use_global_stats else False if trainable_statistics else None
+        super().__init__(num_channels, momentum, epsilon, param_attr, bias_attr, data_layout, frozen, dtype=dtype)
+        self._act, self.training = act, not is_test
+        for buffer, name in (self._mean, moving_mean_name), (self._variance, moving_variance_name):
+            buffer.name = name or buffer.name
+
+    def forward(self, input: Tensor) -> Tensor:
+        result = super().forward(input)
+        return result if self._act is None else getattr(activation, self._act)(result)
+
+
+class SyncBatchNorm(_BatchNormBase):
+    """Batch normalisation by the statistics of all ranks' batches together, which may differ in size or be empty.
+
+    In training, the ranks that see different data run its forward and backward together. Evaluation involves no other.
+    """
+
+    _synchronised = True
+    # paddle.distributed, which stands above this package, puts here the way to reach the ranks that see other data.
+    _find_gather: ClassVar[Callable[[], Gather | None] | None] = None
+
+    def __init__(
+        self,
+        num_features: int,
+        momentum: float = 0.9,
+        epsilon: float = 1e-5,
+        weight_attr: ParamAttrLike = None,
+        bias_attr: ParamAttrLike = None,
+        data_format: str = "NCHW",
+        name: str | None = None,
+    ) -> None:
+        super().__init__(num_features, momentum, epsilon, weight_attr, bias_attr, data_format, None, name)
+
+    @classmethod
+    def convert_sync_batchnorm(cls, layer: Layer) -> Layer:
+        """Synchronises every batch norm in `layer`, in place, and returns `layer`.
+
+        Each keeps its parameters, statistics, options and hooks. A BatchNorm1D, 2D or 3D becomes a SyncBatchNorm; any
+        other keeps its class, and so its own forward.
+        """
+        for norm in layer.sublayers(include_self=True):
+            if type(norm) in (BatchNorm1D, BatchNorm2D, BatchNorm3D):
+                norm.__class__ = cls
+            elif isinstance(norm, _BatchNormBase):
+                norm._synchronised = True
+        return layer
