@@ -6,7 +6,7 @@ on every mesh, and a rank needs room for one whole parameter at a time.
 
 import contextlib
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from paddle_dist import _core
@@ -14,6 +14,7 @@ from paddle_dist.autocast import auto_cast
 from paddle_dist.autograd import no_grad
 from paddle_dist.nn.layout import Layout, keepers_of, layout_of
 from paddle_dist.tensor import Tensor, random
+from paddle_dist.tensor.creation import shape_only as shape_only
 from paddle_dist.tensor.dtypes import dtype
 
 Init = Callable[[Tensor], object]
@@ -39,15 +40,6 @@ class LazyGuard:
 
     def __exit__(self, *error: object) -> None:
         _guards.depth -= 1
-
-
-@contextlib.contextmanager
-def shape_only(enabled: bool = True) -> Iterator[None]:
-    before = _core.set_shape_only(enabled)
-    try:
-        yield
-    finally:
-        _core.set_shape_only(before)
 
 
 def blank(shape: list[int], dtype: dtype, device: int) -> Tensor:

@@ -98,6 +98,7 @@ from paddle_dist.tensor.manipulation import (
 )
 from paddle_dist.tensor.math import (
     abs,
+    bmm,
     clip,
     imag,
     logsumexp,
@@ -115,6 +116,7 @@ from paddle_dist.tensor.math import (
 )
 from paddle_dist.tensor.random import (
     bernoulli,
+    get_rng_state,
     multinomial,
     normal,
     normal_,
@@ -122,23 +124,26 @@ from paddle_dist.tensor.random import (
     randint,
     randn,
     seed,
+    set_rng_state,
     standard_normal,
     uniform,
 )
+from paddle_dist.tensor.search import argsort, cumsum, randperm, sort, topk
 from paddle_dist.tensor.tensor import Tensor
 
 __all__ = [
-    "Tensor", "abs", "add", "all", "allclose", "any", "arange", "argmax", "argmin", "as_complex", "as_real", "assign",
-    "bernoulli", "bitwise_and", "bitwise_not", "bitwise_or", "bitwise_xor", "broadcast_to", "cast", "ceil", "chunk",
-    "clip", "clone", "concat", "conj", "cos", "divide", "dtype", "empty", "empty_like", "equal", "equal_all", "erf",
-    "exp", "expand", "expand_as", "expm1", "eye", "flatten", "flip", "floor", "floor_divide", "from_dlpack",
-    "from_numpy", "full", "full_like", "gather", "get_default_dtype", "greater_equal", "greater_than", "hypot", "imag",
-    "index_select", "is_tensor", "isclose", "isfinite", "isinf", "isnan", "less_equal", "less_than", "linspace", "log",
-    "log1p", "logical_and", "logical_not", "logical_or", "logical_xor", "logsumexp", "masked_fill", "matmul", "max",
-    "maximum", "mean", "min", "minimum", "multinomial", "multiply", "neg", "normal", "normal_", "not_equal", "ones",
-    "ones_like", "pow", "prod", "rand", "randint", "randn", "real", "reciprocal", "remainder", "reshape", "round",
-    "rsqrt", "scale", "seed", "set_default_dtype", "sigmoid", "sign", "sin", "split", "sqrt", "square", "squeeze",
-    "stack", "standard_normal", "std", "subtract", "sum", "t", "take_along_axis", "tan", "tanh", "tile", "to_dlpack",
-    "to_tensor", "tolist", "transpose", "tril", "triu", "trunc", "unbind", "uniform", "unsqueeze", "var", "view",
-    "where", "zeros", "zeros_like",
+    "Tensor", "abs", "add", "all", "allclose", "any", "arange", "argmax", "argmin", "argsort", "as_complex", "as_real",
+    "assign", "bernoulli", "bitwise_and", "bitwise_not", "bitwise_or", "bitwise_xor", "bmm", "broadcast_to", "cast",
+    "ceil", "chunk", "clip", "clone", "concat", "conj", "cos", "cumsum", "divide", "dtype", "empty", "empty_like",
+    "equal", "equal_all", "erf", "exp", "expand", "expand_as", "expm1", "eye", "flatten", "flip", "floor",
+    "floor_divide", "from_dlpack", "from_numpy", "full", "full_like", "gather", "get_default_dtype", "get_rng_state",
+    "greater_equal", "greater_than", "hypot", "imag", "index_select", "is_tensor", "isclose", "isfinite", "isinf",
+    "isnan", "less_equal", "less_than", "linspace", "log", "log1p", "logical_and", "logical_not", "logical_or",
+    "logical_xor", "logsumexp", "masked_fill", "matmul", "max", "maximum", "mean", "min", "minimum", "multinomial",
+    "multiply", "neg", "normal", "normal_", "not_equal", "ones", "ones_like", "pow", "prod", "rand", "randint", "randn",
+    "randperm", "real", "reciprocal", "remainder", "reshape", "round", "rsqrt", "scale", "seed", "set_default_dtype",
+    "set_rng_state", "sigmoid", "sign", "sin", "sort", "split", "sqrt", "square", "squeeze", "stack", "standard_normal",
+    "std", "subtract", "sum", "t", "take_along_axis", "tan", "tanh", "tile", "to_dlpack", "to_tensor", "tolist", "topk",
+    "transpose", "tril", "triu", "trunc", "unbind", "uniform", "unsqueeze", "var", "view", "where", "zeros",
+    "zeros_like",
 ]  # fmt: skip

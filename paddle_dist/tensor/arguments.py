@@ -43,3 +43,13 @@ def axis_in(call: str, axis: SupportsIndex, ndim: int) -> int:
     if not -ndim <= index < ndim:
         raise ValueError(f"{call}: axis {index} is out of range for {ndim} dimensions")
     return index % ndim
+
+
+def written(result: Tensor, out: Tensor | None) -> Tensor:
+    """`result`, or `out` overwritten with it."""
+    if out is None:
+        return result
+    if out.shape != result.shape:
+        raise ValueError(f"out has shape {out.shape}, but the result has shape {result.shape}")
+    _core.assign(out, result)
+    return out

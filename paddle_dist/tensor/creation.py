@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 from paddle_dist import _core
@@ -13,6 +15,15 @@ from paddle_dist.tensor.exchange import to_tensor
 
 if TYPE_CHECKING:
     from paddle_dist.tensor.tensor import Tensor
+
+
+@contextlib.contextmanager
+def shape_only(enabled: bool = True) -> Iterator[None]:
+    before = _core.set_shape_only(enabled)
+    try:
+        yield
+    finally:
+        _core.set_shape_only(before)
 
 
 def empty(shape: Integers, dtype: DTypeLike | None = None, name: str | None = None) -> Tensor:

@@ -6,7 +6,7 @@ import builtins
 from typing import TYPE_CHECKING
 
 from paddle_dist import _core
-from paddle_dist.tensor.arguments import Integers, Operand, axes_of
+from paddle_dist.tensor.arguments import Integers, Operand, axes_of, written
 from paddle_dist.tensor.creation import clone
 from paddle_dist.tensor.dtypes import DTypeLike
 from paddle_dist.tensor.manipulation import as_real, astype
@@ -142,3 +142,10 @@ def matmul(
 ) -> Tensor:
     """The matrix product over the last two axes, with the others broadcast. Vectors are taken too."""
     return _core.matmul(x, y, transpose_x, transpose_y)
+
+
+def bmm(x: Tensor, y: Tensor, name: str | None = None, *, out: Tensor | None = None) -> Tensor:
+    """The products of two equally long batches of matrices."""
+    if not (x.ndim == y.ndim == 3 and x.shape[0] == y.shape[0] and x.shape[2] == y.shape[1]):
+        raise ValueError(f"bmm: it needs shapes [b, m, k] and [b, k, n], and got {x.shape} and {y.shape}")
+    return written(_core.matmul(x, y), out)

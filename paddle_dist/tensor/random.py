@@ -9,10 +9,11 @@ from __future__ import annotations
 
 import operator
 import os
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Literal
 
 from paddle_dist import _core
-from paddle_dist.device.places import current
+from paddle_dist.device.places import PlaceLike, current
 from paddle_dist.tensor.arguments import Integers, integers, is_tensor
 from paddle_dist.tensor.dtypes import DTypeLike, or_default, to_dtype
 from paddle_dist.tensor.manipulation import astype, stack
@@ -67,6 +68,21 @@ def seed(seed: int) -> Generator:
     for generator in (parameters, masks):
         generator.manual_seed(seed)
     return tensors.manual_seed(seed)
+
+
+def get_rng_state(device: PlaceLike = None) -> list[tuple[int, ...]]:
+    """Where every random series stands, as plain data that paddle.save takes. All devices share the one state."""
+    return [tuple(number for each in (tensors, parameters, masks) for number in (each.seed, each.draws))]
+
+
+def set_rng_state(state_list: Sequence[Sequence[int]], device: PlaceLike = None) -> None:
+    """Goes on from what get_rng_state gave. Replicas that are given one rank's state still differ in their dropout."""
+    match state_list:
+        case [[*numbers]] if len(numbers) == 6 and all(isinstance(n, int) and 0 <= n < 2**64 for n in numbers):
+            for each, start, draws in zip((tensors, parameters, masks), numbers[::2], numbers[1::2], strict=True):
+                each.seed, each.draws = start, draws
+        case _:
+            raise ValueError(f"set_rng_state: it needs the list that get_rng_state() gave, and got {state_list!r}")
 
 
 def _uniform(shape: Integers, dtype: DTypeLike, device: int, low: float, high: float, seed: int) -> Tensor:

@@ -10,7 +10,7 @@ from typing import Any, Self
 
 from paddle_dist import _core
 from paddle_dist.device.places import CPU, Place, place_of, resolve
-from paddle_dist.tensor import creation, exchange, indexing, logic, manipulation, math, random
+from paddle_dist.tensor import creation, exchange, indexing, logic, manipulation, math, random, search
 from paddle_dist.tensor.arguments import Operand
 from paddle_dist.tensor.dtypes import dtype, to_dtype
 from paddle_dist.tensor.lazy_numpy import np
@@ -224,6 +224,7 @@ class Tensor(_core.TensorBase):
     view = manipulation.view
     where = manipulation.where
     abs = math.abs
+    bmm = math.bmm
     clip = math.clip
     imag = math.imag
     logsumexp = math.logsumexp
@@ -241,6 +242,10 @@ class Tensor(_core.TensorBase):
     multinomial = random.multinomial
     normal_ = random.normal_
     uniform_ = random.uniform_
+    argsort = search.argsort
+    cumsum = search.cumsum
+    sort = search.sort
+    topk = search.topk
 
 
 def _revive(kind: type[Tensor], data: Tensor, stop_gradient: bool) -> Tensor:
