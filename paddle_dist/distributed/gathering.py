@@ -54,7 +54,8 @@ def gather_state_dict(state_dict: Mapping[str, Any]) -> dict[str, Any]:
         raise ValueError("gather_state_dict: this is a dict of state dicts; gather each one by itself.")
     is_optimizers = isinstance(state_dict, OptimizerState)
     tensors = {key: x for key, x in tensors.items() if not (is_optimizers and key.endswith(".part"))}
-    mesh = mesh_of(tensors.values()) or current_mesh()
+    # An optimizer's state may have no tensor that knows the mesh: SGD's, or that of a stage with nothing to train.
+    mesh = mesh_of(tensors.values()) or getattr(state_dict, "mesh", None) or current_mesh()
     if isinstance(mesh, Mesh):
         whole = gather_whole(tensors, mesh)
     else:

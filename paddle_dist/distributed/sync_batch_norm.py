@@ -4,9 +4,10 @@ import functools
 
 from paddle_dist.distributed import differentiable
 from paddle_dist.distributed.groups import Group, init_parallel_env, named_group
-from paddle_dist.distributed.mesh import DATA_AXES, current_mesh
+from paddle_dist.distributed.mesh import DATA_AXES, Mesh, current_mesh
 from paddle_dist.nn import SyncBatchNorm
 from paddle_dist.nn.functional.batch_statistics import Gather
+from paddle_dist.nn.layout import Ranks
 
 
 @functools.lru_cache(1)
@@ -14,8 +15,8 @@ def _own_group(world: Group) -> Group:
     return named_group(world.ranks, "SyncBatchNorm")
 
 
-def _find_gather() -> Gather | None:
-    mesh = current_mesh()
+def _find_gather(own: Ranks | None) -> Gather | None:
+    mesh = own if isinstance(own, Mesh) else current_mesh()
     group = mesh.group(*DATA_AXES, purpose="SyncBatchNorm") if mesh else _own_group(init_parallel_env())
     if group.nranks == 1:
         return None

@@ -85,7 +85,9 @@ _STAND_INS: dict[str, Callable[..., object]] = {
 }
 
 
-class _Unpickler(pickle.Unpickler):
+class _Unpickler(pickle._Unpickler):
+    """The one written in Python: in the compiled one, a damaged index into the memo can take all of the memory."""
+
     def find_class(self, module: str, name: str) -> Any:
         path = f"{module}.{name}".replace("numpy.core.", "numpy._core.").replace("__builtin__.", "builtins.")
         if path not in _STAND_INS:

@@ -332,7 +332,7 @@ class Optimizer:
         The state of a parameter that is split over ranks is this rank's part, and fits no other rank.
         """
         saved = paddle_state.State(state.save(self._slots, self._state_names))
-        saved.entries = self._entries()
+        saved.entries, saved.mesh = self._entries(), mesh_of(self._parameter_list)
         if isinstance(self._learning_rate, LRScheduler):
             saved["LR_Scheduler"] = self._learning_rate.state_dict()
         return saved

@@ -10,6 +10,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from paddle_dist import _core
+from paddle_dist.nn.layout import Ranks
 from paddle_dist.tensor import Tensor
 from paddle_dist.tensor.lazy_numpy import np
 
@@ -31,6 +32,10 @@ class State(dict[str, Any]):
     """An optimizer's state dict. paddle.save adds its `paddle_entries`, which take no room, for Paddle to read."""
 
     entries: Sequence[Entry] = ()
+    mesh: Ranks | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"entries": self.entries}
 
     @property
     def lacks_stages(self) -> bool:

@@ -85,6 +85,14 @@ def set_rng_state(state_list: Sequence[Sequence[int]], device: PlaceLike = None)
             raise ValueError(f"set_rng_state: it needs the list that get_rng_state() gave, and got {state_list!r}")
 
 
+def get_cuda_rng_state() -> list[tuple[int, ...]]:
+    return get_rng_state()
+
+
+def set_cuda_rng_state(state_list: Sequence[Sequence[int]]) -> None:
+    set_rng_state(state_list)
+
+
 def _uniform(shape: Integers, dtype: DTypeLike, device: int, low: float, high: float, seed: int) -> Tensor:
     if low > high:
         raise ValueError(f"uniform: min={low} is above max={high}")

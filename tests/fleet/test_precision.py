@@ -10,6 +10,7 @@ import paddle_dist as paddle
 import paddle_dist.distributed as dist
 from paddle_dist import nn
 from paddle_dist.distributed.mesh import Mesh, even_part
+from paddle_dist.distributed.sharding import shard
 from paddle_dist.nn import lazy
 
 
@@ -112,3 +113,45 @@ def load_the_others_part():
 
 def test_another_ranks_part_is_refused_although_its_shape_fits():
     assert "part [0:3, 2:4] of [3, 4], but [0:3, 0:2] of [3, 4] is needed" in on_ranks(2, load_the_others_part)[0]
+
+
+def train_sharded(stage, dtype, early):
+    """Three steps with a batch norm, of which the second overflows in one shard. Stage 0 is one process."""
+    paddle.seed(0)
+    with paddle.LazyGuard() if stage else paddle.no_grad():
+        model = nn.Sequential(nn.Linear(3, 7), nn.Tanh(), nn.SyncBatchNorm(7), nn.Linear(7, 2))
+    optimizer = paddle.optimizer.Momentum(0.1, parameters=model.parameters(), grad_clip=nn.ClipGradByGlobalNorm(0.2))
+    if dtype != "float32":
+        paddle.amp.decorate(model, optimizer, "O2", dtype, save_dtype="float32")
+    if stage:
+        shard(model, Mesh({"sharding": 2}), stage, small_size=0)
+    scaler, rng = paddle.amp.GradScaler(init_loss_scaling=64), np.random.default_rng(0)
+    for number in range(3):
+        x, target = (paddle.to_tensor(rng.normal(size=(8, size)), "float32") for size in (3, 2))
+        rows = slice(dist.get_rank(), None, 2 if stage else 1)
+        scaler.scale((model(x[rows].astype(dtype)) - target[rows]).square().mean()).backward()
+        if number == 1 and dist.get_rank() == 0:
+            optimizer.stepped()[0]._precise_grad.fill_(np.inf)
+        if early:
+            scaler.unscale_(optimizer)
+        scaler.step(optimizer)
+        scaler.update()
+        optimizer.clear_grad()
+    if stage:
+        with pytest.raises(ValueError, match="would lack the rest"):
+            saved(optimizer.state_dict())
+        for owner in model, optimizer:
+            owner.set_state_dict(loaded(saved(owner.state_dict(), allow_parts=True)))
+    return float(scaler._scale), whole_state(model, optimizer)
+
+
+@pytest.mark.parametrize(
+    ("stage", "dtype", "early"),
+    [(1, "float32", True), (2, "float16", False), (3, "float32", False), (3, "float16", True)],
+)
+def test_scaling_batch_norm_and_saving_hold_under_sharding(device, stage, dtype, early):
+    _, expected = train_sharded(0, dtype, early)
+    for scale, state in on_ranks(2, train_sharded, stage, dtype, early):
+        assert scale == 32 and state.keys() == expected.keys() and state["param_0.step"] == 2
+        for key, value in expected.items():
+            np.testing.assert_allclose(state[key], value, atol=1e-5 if dtype == "float32" else 2e-3, err_msg=key)

@@ -170,6 +170,20 @@ def test_any_cut_or_flipped_bit_is_an_error_or_changes_nothing():
         assert bit < 8 * 72 and back["w"].tolist() == [1, 2] and back["step"] == 3
 
 
+@pytest.mark.parametrize("name", ["paddle.pdparams", "paddle.pdstates"])
+def test_damage_to_a_file_with_no_checksum_gives_no_other_kind_of_error(name):
+    data, rng, refused = (FILES / name).read_bytes(), np.random.default_rng(0), 0
+    for place in range(len(data)):
+        damaged = bytearray(data)
+        damaged[place] = rng.choice([*b"r\x8e\x96bR", rng.integers(256)])
+        try:
+            loaded(bytes(damaged))
+        except (ValueError, MemoryError) as error:
+            assert "load: the buffer" in str(error)
+            refused += 1
+    assert refused > len(data) / 2
+
+
 @pytest.mark.parametrize(
     ("data", "message"),
     [
@@ -177,6 +191,7 @@ def test_any_cut_or_flipped_bit_is_an_error_or_changes_nothing():
         (b"PK\x03\x04 a zip file", "was not written by paddle.save"),
         (b"version https://git-lfs", "starts with b'version https"),
         (pickle.dumps({"w": np.ones(9)})[:-30], "damaged or cut short"),
+        (saved([10]).replace(b"\n", b"\r\n"), "does not match its checksum"),
         (saved(1).replace(b"format 0001", b"format 0002"), "format 2.*upgrade"),
     ],
 )

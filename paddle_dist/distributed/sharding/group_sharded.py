@@ -7,15 +7,15 @@ from pathlib import Path
 from typing import Any, Literal
 
 from paddle_dist.distributed.communication import barrier
-from paddle_dist.distributed.gathering import gather_whole
+from paddle_dist.distributed.gathering import gather_state_dict
 from paddle_dist.distributed.groups import Group, get_rank, init_parallel_env
 from paddle_dist.distributed.mesh import AXES, Mesh, current_mesh
 from paddle_dist.distributed.objects import all_gather_object
 from paddle_dist.distributed.sharding.sharder import BUCKET_SIZE, SMALL_SIZE, shard, sharder_of
+from paddle_dist.framework import save
 from paddle_dist.nn import Layer, Parameter
 from paddle_dist.nn.layout import mesh_of
 from paddle_dist.optimizer import Optimizer
-from paddle_dist.tensor import Tensor
 
 _STAGES = {"os": 1, "os_g": 2, "p_g_os": 3}
 
@@ -118,8 +118,6 @@ def save_group_sharded_model(model: Layer, output: str, optimizer: Optimizer | N
 
     All ranks call it, and the first writes. The files load into one process, or under any sharding.
     """
-    from paddle_dist import save
-
     mesh = mesh_of(model.parameters()) if isinstance(model, Layer) else None
     if not isinstance(mesh, Mesh):
         raise ValueError("save_group_sharded_model: the model is not sharded; save its state_dict() with paddle.save.")
@@ -127,8 +125,7 @@ def save_group_sharded_model(model: Layer, output: str, optimizer: Optimizer | N
         raise ValueError(f"save_group_sharded_model: output={output!r} is a file; it must name a folder.")
     states = {"model.pdmodel": model.state_dict()} | ({"model.pdopt": optimizer.state_dict()} if optimizer else {})
     for name, state in states.items():
-        tensors = {key: value for key, value in state.items() if isinstance(value, Tensor)}
-        whole = {**state, **gather_whole(tensors, mesh)}
+        whole = gather_state_dict(state)
         if get_rank() == mesh.ranks[0]:
-            save({key: value for key, value in whole.items() if not key.endswith(".part")}, str(Path(output, name)))
+            save(whole, Path(output, name))
     barrier(mesh.group(*AXES, purpose="gathering"))

@@ -9,6 +9,7 @@ from paddle_dist.nn.functional import activation
 from paddle_dist.nn.functional.batch_statistics import FORMATS, Gather, normalise
 from paddle_dist.nn.initializer import Constant
 from paddle_dist.nn.layer.layers import Layer
+from paddle_dist.nn.layout import Ranks, mesh_of
 from paddle_dist.nn.parameter import ParamAttrLike
 from paddle_dist.tensor import Tensor
 from paddle_dist.tensor.dtypes import DTypeLike, to_dtype
@@ -58,7 +59,7 @@ class _BatchNormBase(Layer):
             return None
         if SyncBatchNorm._find_gather is None:
             raise RuntimeError("SyncBatchNorm: call paddle.distributed.init_parallel_env() before training.")
-        return SyncBatchNorm._find_gather()
+        return SyncBatchNorm._find_gather(mesh_of([*self.parameters(), *self.buffers()]))
 
     def forward(self, input: Tensor) -> Tensor:
         call, frozen = self._full_name, self._is_frozen()
@@ -165,7 +166,7 @@ class SyncBatchNorm(_BatchNormBase):
 
     _synchronised = True
     # paddle.distributed, which stands above this package, puts here the way to reach the ranks that see other data.
-    _find_gather: ClassVar[Callable[[], Gather | None] | None] = None
+    _find_gather: ClassVar[Callable[[Ranks | None], Gather | None] | None] = None
 
     def __init__(
         self,
