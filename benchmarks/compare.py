@@ -6,6 +6,7 @@ peers come from the `bench` extra, or from another environment with --peer-pytho
     python benchmarks/compare.py ops mlp gpt-tiny gpt-small
     python benchmarks/compare.py gpt-tiny allreduce-4k allreduce-1m allreduce-64m --ranks 2  # against DDP over gloo
     python benchmarks/compare.py gpt-tiny gpt-small --ranks 2 --strategy sharding  # stage 3, against FSDP2
+    python benchmarks/compare.py mlp gpt-tiny gpt-small --ranks 2 --strategy tensor
     python benchmarks/compare.py ops mlp gpt-tiny gpt2 --device gpu
     python benchmarks/compare.py import job  # start-up: the import, and a 2-rank job from start to end
 """
@@ -107,7 +108,8 @@ def compare(workload: str, names: list[str], args: argparse.Namespace) -> float 
         print(f"{workload:14}{name:12}{times[name]:10.3f} ms{'' if workload in START_UPS else details.format(**first)}")
     if args.device == "cpu" and workload in w.MODELS:
         rate = run([sys.executable, str(HERE / "blas_rate.py")])["flops_per_ms"]
-        print(f"{workload:14}{'floor':12}{ranks * w.MODELS[workload].flops() / rate:10.3f} ms  its products alone")
+        batches = 1 if args.strategy in w.ONE_BATCH else ranks
+        print(f"{workload:14}{'floor':12}{batches * w.MODELS[workload].flops() / rate:10.3f} ms  its products alone")
 
     ours = times.pop(OURS, None)
     if ours is None or not times:

@@ -2,7 +2,6 @@
 
 import importlib
 
-import numpy as np
 import workloads as w
 
 args = w.parse_arguments()
@@ -47,6 +46,16 @@ def build(spec: w.Gpt | w.Mlp) -> nn.Layer:
     return nn.Sequential(*hidden, nn.Linear(spec.width, 10))
 
 
+def split_tensors(model: nn.Layer, spec: w.Gpt | w.Mlp) -> None:
+    from paddle_dist.distributed.mesh import Mesh
+    from paddle_dist.distributed.tensor_parallel import ColWiseParallel, RowWiseParallel, apply_plan
+
+    plan = {}
+    for column, row in spec.pairs():
+        plan |= {column: ColWiseParallel(parts=3 if column.endswith("qkv") else 1), row: RowWiseParallel()}
+    apply_plan(model, Mesh({"mp": args.ranks}), plan)
+
+
 def slowest(seconds: float) -> float:
     value = paddle.to_tensor([seconds])
     if args.ranks > 1:
@@ -87,9 +96,11 @@ def main() -> None:
         optimizer = paddle.optimizer.AdamW(w.LEARNING_RATE, parameters=model.parameters())
         if args.strategy == "sharding":
             model, optimizer, _ = dist.sharding.group_sharded_parallel(model, optimizer, "p_g_os")
+        elif args.strategy == "tensor":
+            split_tensors(model, spec)
         elif args.ranks > 1:
             model = paddle.DataParallel(model)
-        inputs, labels = (paddle.to_tensor(a) for a in spec.sample(np.random.default_rng(rank)))
+        inputs, labels = (paddle.to_tensor(a) for a in w.batch_of(spec, args.strategy, rank))
 
         def step() -> Tensor:
             with paddle.amp.auto_cast(enable=gpu, dtype="bfloat16"):

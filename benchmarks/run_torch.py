@@ -1,6 +1,5 @@
 """The workloads in PyTorch, with the settings that a careful user turns on."""
 
-import numpy as np
 import torch
 import torch.distributed as dist
 import torch.nn.functional as F
@@ -22,7 +21,7 @@ class Block(nn.Module):
         qkv = self.qkv(self.norm1(x)).view(batch, context, 3, self.heads, -1)
         q, k, v = (part.transpose(1, 2) for part in qkv.unbind(2))
         mixed = F.scaled_dot_product_attention(q, k, v, is_causal=True)
-        x = x + self.out(mixed.transpose(1, 2).reshape(x.shape))
+        x = x + self.out(mixed.transpose(1, 2).flatten(2))
         return x + self.down(F.gelu(self.up(self.norm2(x)), approximate="tanh"))
 
 
@@ -63,6 +62,20 @@ def shard(model: nn.Module, device: str) -> None:
         fully_shard(unit, mesh=mesh)
 
 
+def split_tensors(model: nn.Module, spec: w.Gpt | w.Mlp, device: str) -> None:
+    from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, parallelize_module
+
+    ranks = dist.get_world_size()
+    for block in model.blocks if isinstance(model, Gpt) else ():
+        block.heads //= ranks
+        for fused in block.qkv.parameters():  # It is cut contiguously, so each rank's q, k and v must lie together.
+            fused.data = fused.data.unflatten(0, (3, ranks, -1)).transpose(0, 1).flatten(0, 2)
+    plan = {}
+    for column, row in spec.pairs():
+        plan |= {column: ColwiseParallel(), row: RowwiseParallel()}
+    parallelize_module(model, dist.init_device_mesh(device, (ranks,)), plan)
+
+
 def main() -> None:
     args = w.parse_arguments()
     gpu = args.device == "gpu"
@@ -101,10 +114,15 @@ def main() -> None:
         initialise(model)
         if args.strategy == "sharding":
             shard(model, device)
+        elif args.strategy == "tensor":
+            split_tensors(model, spec, device)
         elif args.ranks > 1:
             model = nn.parallel.DistributedDataParallel(model, gradient_as_bucket_view=True)
-        optimizer = torch.optim.AdamW(model.parameters(), w.LEARNING_RATE, fused=True)
-        inputs, labels = (torch.from_numpy(a).to(device) for a in spec.sample(np.random.default_rng(rank)))
+        # One fused step cannot mix split parameters with whole ones.
+        kinds = dict.fromkeys(map(type, model.parameters()))
+        groups = [{"params": [each for each in model.parameters() if type(each) is kind]} for kind in kinds]
+        optimizer = torch.optim.AdamW(groups, w.LEARNING_RATE, fused=True)
+        inputs, labels = (torch.from_numpy(a).to(device) for a in w.batch_of(spec, args.strategy, rank))
 
         def step() -> Tensor:
             with torch.autocast(device, torch.bfloat16, enabled=gpu):
@@ -123,6 +141,7 @@ def main() -> None:
     if rank == 0:
         w.report(figures)
     if args.ranks > 1:
+        dist.barrier()
         dist.destroy_process_group()
 
 

@@ -33,6 +33,10 @@ class Gpt:
         per_token = self.layers * (12 * self.width + self.context) * self.width + self.vocab * self.width
         return 6 * self.batch * self.context * per_token
 
+    def pairs(self) -> list[tuple[str, str]]:
+        """For tensor parallelism: the layers that are split by column, each with the one that is split by row."""
+        return [("blocks.*.qkv", "blocks.*.out"), ("blocks.*.up", "blocks.*.down")]
+
 
 @dataclass(frozen=True)
 class Mlp:
@@ -47,6 +51,9 @@ class Mlp:
     def flops(self) -> int:
         return 6 * self.batch * self.depth * self.width**2
 
+    def pairs(self) -> list[tuple[str, str]]:
+        return [(str(first), str(first + 2)) for first in range(0, 2 * self.depth - 2, 4)]
+
 
 MODELS: dict[str, Gpt | Mlp] = {
     "mlp": Mlp(width=256, depth=4, batch=64),
@@ -57,7 +64,8 @@ MODELS: dict[str, Gpt | Mlp] = {
 ALL_REDUCE_BYTES = {"allreduce-4k": 4 << 10, "allreduce-1m": 1 << 20, "allreduce-64m": 64 << 20}
 CHECKED_STEPS = 4
 CHAIN_LENGTH = 100  # "ops": this many multiply, add, tanh triples on 16 floats, then backward
-STRATEGIES = ["data", "sharding"]  # How a model is spread over several ranks.
+STRATEGIES = ["data", "sharding", "tensor"]  # How a model is spread over several ranks.
+ONE_BATCH = ["tensor"]  # Under these, all ranks work on the same batch.
 WORKLOADS = ["ops", *MODELS, *ALL_REDUCE_BYTES]
 
 
@@ -74,6 +82,10 @@ def parse_arguments() -> argparse.Namespace:
 
 def random(name: str, *shape: int) -> np.ndarray:
     return np.random.default_rng(zlib.crc32(name.encode())).standard_normal(shape, np.float32)
+
+
+def batch_of(spec: Gpt | Mlp, strategy: str, rank: int) -> tuple[np.ndarray, np.ndarray]:
+    return spec.sample(np.random.default_rng(0 if strategy in ONE_BATCH else rank))
 
 
 def initial_value(name: str, shape: tuple[int, ...]) -> np.ndarray:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from contextvars import ContextVar
 from typing import TYPE_CHECKING
 
 from paddle_dist import _core
@@ -14,6 +15,10 @@ from paddle_dist.tensor.dtypes import dtype as DType
 
 if TYPE_CHECKING:
     from paddle_dist.tensor.tensor import Tensor
+
+# Set while code that was written for whole tensors works on one of this many parts of their features, under tensor
+# parallelism. A reshape to the whole's shape, which would be an error, then gives the part's.
+feature_parts: ContextVar[int] = ContextVar("feature_parts", default=0)
 
 
 def cast(x: Tensor, dtype: DTypeLike) -> Tensor:
@@ -32,6 +37,8 @@ def reshape(x: Tensor, shape: Integers, name: str | None = None) -> Tensor:
     if 0 in sizes and x.size:
         old = x.shape
         sizes = [old[axis] if size == 0 and axis < len(old) else size for axis, size in enumerate(sizes)]
+    if (count := feature_parts.get()) and math.prod(sizes) == x.size * count and sizes[-1] % count == 0:
+        sizes = [*sizes[:-1], sizes[-1] // count]
     return _core.reshape(x, sizes)
 
 

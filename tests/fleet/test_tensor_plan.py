@@ -38,7 +38,7 @@ class Attention(nn.Layer):
         super().__init__()
         self.style, self.heads, self.head_dim, self.width = style, HEADS, WIDTH // HEADS, WIDTH
         self.qkv, self.out = nn.Linear(WIDTH, 3 * WIDTH), nn.Linear(WIDTH, WIDTH)
-        self.norm = nn.RMSNorm(WIDTH if style == "norm over heads" else self.head_dim)
+        self.norm = nn.RMSNorm(self.head_dim)
 
     def mix(self, qkv):
         batch, length, _ = qkv.shape
@@ -55,6 +55,8 @@ class Attention(nn.Layer):
         mixed = recompute(self.mix, self.qkv(x)) if self.style == "recomputed" else self.mix(self.qkv(x))
         if self.style == "input's shape":
             mixed = mixed.reshape(x.shape)
+        if self.style == "adds the input":
+            mixed = mixed + x
         if self.style == "norm over heads":
             mixed = mixed / mixed.square().mean(-1, keepdim=True).sqrt()
         if self.style == "gated by the input":
@@ -171,7 +173,9 @@ def check(style, plan, ranks=2, **options):
     return results[0][1:]
 
 
-@pytest.mark.parametrize("style", ["plain", "parent reads", "widths", "norm in each head", "recomputed"])
+@pytest.mark.parametrize(
+    "style", ["plain", "parent reads", "widths", "input's shape", "norm in each head", "recomputed"]
+)
 def test_unchanged_code_works_on_parts(style, device):
     seen, warned = check(style, PLAN)
     assert (seen["out"], seen["down"], warned) == ([2, 7, WIDTH // 2], [2, 7, 8], "")
@@ -189,7 +193,7 @@ def test_three_ranks_with_lazy_weights_recompute_and_a_head_of_its_own(device):
         ("plain", {"blocks.*.qkv": Col(parts=3, divide=["head_dim"])}, "is not its part"),
         ("constant heads", {}, "is not its part"),
         ("norm over heads", {}, "is not its part"),
-        ("input's shape", {}, "raises ValueError"),
+        ("adds the input", {}, "raises ValueError"),
         ("gated by the input", {}, "gradient would be incomplete"),
         ("cache", {}, "returns or stores"),
     ],
@@ -263,6 +267,8 @@ def odds_and_ends():
     assert twin.tokens.weight.shape == [[6, 7][mesh.index("mp")], WIDTH]
     with paddle.amp.auto_cast(dtype="bfloat16"):
         assert twin.blocks[0].attention(paddle.ones([1, 2, WIDTH])).dtype == paddle.bfloat16
+    with pytest.raises(ValueError, match="reshape"):  # Only code that is given parts may ask for the whole's shape.
+        expected.reshape([1, 3, 2 * VOCABULARY])
     with pytest.raises(ValueError, match="has a plan already"):
         apply_plan(model, mesh, {"norm": SequenceParallelEnable()})
 

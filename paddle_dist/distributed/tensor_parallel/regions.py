@@ -40,7 +40,7 @@ class Rehearsed:
             layers = {note_of(each).key: each for each in planned(layer)}
             for key, name in mode.divided | mode.shared:
                 scope.intercept(layers[key], name)
-        with scope.entered(self._modes[kind]):
+        with scope.entered(note_of(layer).mesh, self._modes[kind]):
             return forward(*args, **kwargs)
 
 
@@ -131,8 +131,8 @@ class _Region(Rehearsed):
                     f"the output of {note_of(pair[0]).path} is gathered, and every rank does all the work up to "
                     f"{note_of(pair[-1]).path}, because {type(layer).__name__}.forward is wrong on a part: "
                     f"{problems[min(1, len(problems) - 1)]}. The result is right, but slower. Give the sections of "
-                    "a fused projection as ColWiseParallel(parts=...), name the attributes that count heads in "
-                    "divide=[...], and reshape to -1 instead of the whole width. Or pass gather_output=True.",
+                    "a fused projection as ColWiseParallel(parts=...), and name the attributes that count heads in "
+                    "divide=[...]. Or pass gather_output=True, to gather without this warning.",
                 )
         return mode
 

@@ -27,6 +27,7 @@ from paddle_dist.nn.functional.common import positions
 from paddle_dist.nn.layout import layout_of
 from paddle_dist.nn.lazy import shape_only
 from paddle_dist.tensor import Tensor, random
+from paddle_dist.tensor.manipulation import feature_parts
 
 # Relative to a tensor's largest element. Work on a part does the same arithmetic, so little rounding is expected.
 _TOLERANCE, _HALF_TOLERANCE = 1e-4, 2e-2
@@ -176,6 +177,7 @@ class Rehearsal:
                 run.half |= x.dtype.is_floating_point and x.dtype.itemsize == 2
                 memo.setdefault(id(x), self._input(x, stream))
             args, kwargs = copy.deepcopy(self._arguments, memo)
+            feature_parts.set(self._mesh.degrees["mp"] if run.mode.parts else 0)
             result = type(stand_in).forward(stand_in, *args, **kwargs)
             # A cache that is filled with parts would outlive the call.
             stored = [_attributes(each) for each in (*planned(stand_in), result, *args, *kwargs.values())]

@@ -19,6 +19,7 @@ from paddle_dist.distributed.mesh import Mesh
 from paddle_dist.distributed.tensor_parallel.plans import ColWiseParallel, RowWiseParallel, SequencePlan
 from paddle_dist.nn import Layer
 from paddle_dist.tensor import Tensor, random
+from paddle_dist.tensor.manipulation import feature_parts
 
 Attribute = tuple[int, str]  # A note's key, and a name.
 
@@ -76,10 +77,10 @@ _WHOLE = Mode()
 
 
 @contextlib.contextmanager
-def entered(mode: Mode = _WHOLE) -> Iterator[None]:
+def entered(mesh: Mesh, mode: Mode = _WHOLE) -> Iterator[None]:
     outer, lane = _scope.get(), random.masks.lane
     scope = _Scope(outer.mode.joined(mode) if outer else mode, [], [])
-    token = _scope.set(scope)
+    token, reshaping = _scope.set(scope), feature_parts.set(mesh.degrees["mp"] if mode.parts else 0)
     try:
         yield
         for name, whole in scope.gathered:
@@ -90,6 +91,7 @@ def entered(mode: Mode = _WHOLE) -> Iterator[None]:
                 )
     finally:
         _scope.reset(token)
+        feature_parts.reset(reshaping)
         scope.gathered.clear()  # A recompute may hold on to the scope.
         scope.inputs.clear()
         if outer is None:
@@ -99,7 +101,7 @@ def entered(mode: Mode = _WHOLE) -> Iterator[None]:
 def in_scope(layer: Layer, forward: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     if _scope.get():
         return forward(*args, **kwargs)
-    with entered():
+    with entered(note_of(layer).mesh):
         return forward(*args, **kwargs)
 
 
