@@ -38,6 +38,9 @@ def _overflowed(optimizer: Optimizer) -> bool:
         squares = _core.sum_squares(grads) if grads else _core.full([], 0, "float64", device.current())
         if mesh := mesh_of(optimizer._parameter_list):
             squares = mesh.total(squares.astype("float64"))
+        # DataParallel's replicas have the same gradients, except those of parameters that it is told not to average.
+        for replica in dict.fromkeys(vars(x).get("_replica") for x in optimizer._parameter_list):
+            squares = replica.total(squares.astype("float64")) if replica else squares
     return not math.isfinite(float(squares))
 
 

@@ -7,6 +7,7 @@ from typing import Any
 from paddle_dist import _core
 from paddle_dist.collectives import Communicator
 from paddle_dist.distributed import replicas
+from paddle_dist.distributed.communication import all_reduce
 from paddle_dist.distributed.groups import Group, get_rank, init_parallel_env
 from paddle_dist.distributed.reducer import Reducer
 from paddle_dist.nn import Layer
@@ -104,7 +105,15 @@ class _Replica:
             self._rebuild(model)
             self._parameters, self._layout = list(parameters), _layout_of(parameters)
 
+    def total(self, value: Tensor) -> Tensor:
+        """`value`, overwritten with its sum over the replicas."""
+        all_reduce(value, group=Group(-1, list(self._ranks.members), self._ranks.name, self._ranks))
+        return value
+
     def _rebuild(self, model: Layer) -> None:
+        for parameter in model.parameters():
+            if getattr(parameter, "no_sync", False):  # Its gradient can overflow on one rank alone: see GradScaler.
+                vars(parameter)["_replica"] = self
         shared = [(name, p) for name, p in model.named_parameters() if not getattr(p, "no_sync", False)]
         buffers = [(path, getattr(layer, name)) for path, layer, name in replicas.saved_buffers(model)]
         replicas.require_alike(self._ranks, [*shared, *buffers])

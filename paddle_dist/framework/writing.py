@@ -19,15 +19,41 @@ _PLAIN = type(None), bool, int, float, complex, str, bytes
 
 
 @dataclass
+class _Bytes:
+    """A tensor's elements. They leave the device only when their turn comes, and are not kept."""
+
+    tensor: Tensor
+
+    def read(self) -> memoryview:
+        data = np.empty(self.tensor.size * self.tensor.dtype.itemsize, np.uint8)
+        _core.read(self.tensor, data.ctypes.data)
+        return data.data
+
+
+@dataclass
 class _Values:
-    """Pickles as an array. The values leave the device only when their turn comes."""
+    """Pickles as NumPy pickles an array."""
 
     tensor: Tensor
 
     def __reduce__(self) -> Any:
-        if self.tensor.dtype.label == "bfloat16":
-            return _core.reinterpret(self.tensor.detach(), "int16").numpy().view(np.uint16).__reduce__()
-        return self.tensor.numpy().__reduce__()
+        label = self.tensor.dtype.label
+        kind = np.dtype("uint16" if label == "bfloat16" else label)
+        make, arguments, *_ = np.empty(0).__reduce__()
+        return make, arguments, (1, tuple(self.tensor.shape), kind, False, _Bytes(self.tensor))
+
+
+class _Pickler(pickle._Pickler):
+    """The one written in Python: the compiled one would hold a copy of every tensor until the end."""
+
+    def save(self, obj: Any, save_persistent_id: bool = True) -> None:
+        if not isinstance(obj, _Bytes):
+            super().save(obj, save_persistent_id)
+        elif self.proto < 4:
+            super().save(bytes(obj.read()))
+        else:
+            data = obj.read()
+            self.framer.write_large_bytes(pickle.BINBYTES8 + len(data).to_bytes(8, "little"), data)  # type: ignore[attr-defined]
 
 
 @dataclass
@@ -60,7 +86,7 @@ class Encoder:
             self._root = {key: named.values for key, named in self._root.items()} | {NAMES: names}
 
     def write(self, file: Tally, protocol: int) -> None:
-        pickle.dump(self._root, file, protocol, fix_imports=False)
+        _Pickler(file, protocol, fix_imports=False).dump(self._root)
 
     def _encode(self, obj: Any, where: str) -> Any:
         if type(obj) in _PLAIN:

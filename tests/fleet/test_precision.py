@@ -79,6 +79,20 @@ def test_an_overflow_on_one_rank_makes_all_skip_the_step(device, axis):
         assert_same(state, two_steps_in_one_process())
 
 
+def overflow_in_a_ranks_own_parameter():
+    model, scaler = nn.Linear(1, 1, nn.initializer.Constant(0)), paddle.amp.GradScaler(init_loss_scaling=64)
+    model.bias.no_sync = True
+    optimizer = paddle.optimizer.SGD(1.0, parameters=model.parameters())
+    loss = paddle.DataParallel(model)(paddle.ones([1, 1])) + model.bias * [0, np.inf][dist.get_rank()]
+    scaler.scale(loss).backward()
+    scaler.minimize(optimizer)
+    return float(scaler._scale), float(model.weight)
+
+
+def test_replicas_skip_together_when_a_gradient_that_is_not_averaged_overflows(device):
+    assert on_ranks(2, overflow_in_a_ranks_own_parameter) == [(32, 0)] * 2
+
+
 def save_and_resume(axis, gathered):
     scaler, owners = paddle.amp.GradScaler(False), split_model(axis)
     step(*owners, scaler)

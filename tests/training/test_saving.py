@@ -8,6 +8,7 @@ import resource
 import signal
 import subprocess
 import sys
+import tracemalloc
 from pathlib import Path
 
 import numpy as np
@@ -73,6 +74,17 @@ def test_options_give_arrays_and_names():
 def test_a_tied_weight_is_written_once():
     x = paddle.zeros([10_000])
     assert len(saved({"a": x, "b": x})) < 41_000
+
+
+def test_saving_needs_room_for_one_tensor_and_not_for_all(tmp_path):
+    state = [paddle.zeros([1 << 18]) for _ in range(16)]
+    saved(0)
+    tracemalloc.start()
+    try:
+        paddle.save(state, tmp_path / "model")
+        assert 1 << 20 < tracemalloc.get_traced_memory()[1] < 3 << 20
+    finally:
+        tracemalloc.stop()
 
 
 def test_one_buffer_holds_several_objects():
