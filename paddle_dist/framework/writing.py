@@ -39,11 +39,13 @@ class _Values:
     def __reduce__(self) -> Any:
         label = self.tensor.dtype.label
         kind = np.dtype("uint16" if label == "bfloat16" else label)
-        make, arguments, *_ = np.empty(0).__reduce__()
-        return make, arguments, (1, tuple(self.tensor.shape), kind, False, _Bytes(self.tensor))
+        return *np.empty(0).__reduce__()[:2], (1, tuple(self.tensor.shape), kind, False, _Bytes(self.tensor))
 
 
-class _Pickler(pickle._Pickler):
+_PythonPickler: Any = pickle._Pickler  # Its stubs leave out the methods.
+
+
+class _Pickler(_PythonPickler):  # type: ignore[misc]
     """The one written in Python: the compiled one would hold a copy of every tensor until the end."""
 
     def save(self, obj: Any, save_persistent_id: bool = True) -> None:
@@ -53,7 +55,7 @@ class _Pickler(pickle._Pickler):
             super().save(bytes(obj.read()))
         else:
             data = obj.read()
-            self.framer.write_large_bytes(pickle.BINBYTES8 + len(data).to_bytes(8, "little"), data)  # type: ignore[attr-defined]
+            self.framer.write_large_bytes(pickle.BINBYTES8 + len(data).to_bytes(8, "little"), data)
 
 
 @dataclass
