@@ -12,8 +12,11 @@ import paddle_dist as paddle
 import paddle_dist.distributed as dist
 import paddle_dist.nn.functional as F
 from paddle_dist import _core, nn
+from paddle_dist.distributed.gathering import gather_whole
+from paddle_dist.distributed.mesh import Mesh
 from paddle_dist.distributed.recompute import recompute, recompute_hybrid, recompute_layer, recompute_sequential
 from paddle_dist.distributed.rng import get_rng_state_tracker, model_parallel_random_seed
+from paddle_dist.distributed.sharding import shard
 
 
 class Block(nn.Layer):
@@ -29,6 +32,12 @@ class Block(nn.Layer):
             hidden = F.dropout(hidden, 0.2) * (1 + random.random() + np.random.rand() + paddle.rand([]))
         x = x + self.down(hidden) * scale
         return x if extra is None else x * extra["gain"][0]
+
+
+@pytest.fixture(autouse=True)
+def _no_named_series():
+    yield
+    get_rng_state_tracker().reset()
 
 
 def start(seed=0):
@@ -150,6 +159,33 @@ def test_what_would_give_a_wrong_gradient_is_an_error():
         recompute_sequential({"segment": 2}, layer, x)
     with pytest.raises(ValueError, match="segments=3"):
         recompute_sequential({"segments": 3}, layer, x)
+
+
+def trained(strategy, recomputed):
+    """Weights after two steps of two backward passes each, on data that differs by rank."""
+    mesh = Mesh({"sharding": 2})
+    model, x = start(dist.get_rank())
+    optimizer = paddle.optimizer.SGD(0.01, model.parameters())
+    for block in model if recomputed else ():
+        recompute_layer(block)
+    if strategy.endswith("master"):
+        model, optimizer = paddle.amp.decorate(model, optimizer, "O2", "bfloat16", master_grad=True)
+    wrapped = shard(model, mesh, int(strategy[6]), small_size=0) if "stage" in strategy else paddle.DataParallel(model)
+    for _ in range(2):
+        for part in x[:2], x[2:]:
+            with paddle.amp.auto_cast(strategy.endswith("master"), level="O2", dtype="bfloat16"):
+                wrapped(part).astype("float32").square().mean().backward()
+        optimizer.step()
+        optimizer.clear_grad()
+    return {name: value.numpy() for name, value in gather_whole(model.state_dict(), mesh).items()}
+
+
+@pytest.mark.parametrize("strategy", ["data", "data, master", "stage 2", "stage 3", "stage 3, master"])
+def test_it_changes_nothing_under_data_parallelism_sharding_and_master_gradients(strategy, device):
+    expected = on_ranks(2, trained, strategy, False)[0]
+    assert not np.array_equal(expected["0.up.weight"], start()[0][0].up.weight.astype("float32").numpy())
+    for weights in on_ranks(2, trained, strategy, True):
+        np.testing.assert_equal(weights, expected)
 
 
 def partitioned():

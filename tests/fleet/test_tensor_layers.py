@@ -17,6 +17,7 @@ from paddle_dist.distributed.gathering import gather_whole
 from paddle_dist.distributed.mesh import Mesh, even_part
 from paddle_dist.distributed.recompute import recompute
 from paddle_dist.distributed.rng import get_rng_state_tracker, model_parallel_random_seed
+from paddle_dist.distributed.sharding import shard
 from paddle_dist.distributed.tensor_parallel import (
     ColumnParallelLinear,
     ParallelCrossEntropy,
@@ -70,24 +71,27 @@ class Model(nn.Layer):
         return ParallelCrossEntropy()(mp_ops._c_identity(x) @ self.tokens.weight.T, labels)
 
 
-def train(kind, lazy=False):
-    mesh = mp_mesh()
+def train(kind, lazy=False, stage=0):
+    mesh = Mesh({"sharding": 2, "mp": 2}).activate() if stage else mp_mesh()
     paddle.seed(4)
     with paddle.LazyGuard() if lazy else contextlib.nullcontext():
         model = Model(kind)
+    if stage:
+        shard(model, mesh, stage, small_size=0)
     for parameter in model.parameters():
         parameter.initialize()
     optimizer = paddle.optimizer.SGD(0.5, model.parameters(), grad_clip=nn.ClipGradByGlobalNorm(1.0))
     rng = np.random.default_rng(0)
     for _ in range(2):
         for _ in range(2):
-            ids, labels = paddle.to_tensor(rng.integers(0, VOCABULARY, (2, 6, 3)))
+            ids, labels = paddle.to_tensor(rng.integers(0, VOCABULARY, (2, 6, 4)))
             labels[0, 1] = -100
+            ids, labels = (x.chunk(mesh.degree("sharding"), 1)[mesh.index("sharding")] for x in (ids, labels))
             losses = model(ids, labels)
             losses.mean().backward()
         optimizer.step()
         optimizer.clear_grad()
-    own = {name: p.numpy() for name, p in model.named_parameters() if not p.is_distributed}
+    own = {name: p.numpy() for name, p in model.named_parameters() if not (stage or p.is_distributed)}
     return {name: x.numpy() for name, x in gather_whole(model.state_dict() | {"losses": losses}, mesh).items()}, own
 
 
@@ -102,6 +106,15 @@ def test_parallel_layers_train_like_plain_ones(kind, ranks, lazy, device):
         for name, array in (state | own).items():
             np.testing.assert_allclose(array, expected[name], rtol=1e-4, atol=1e-5, err_msg=name)
     np.testing.assert_equal(results[0][1], results[-1][1])
+
+
+@pytest.mark.parametrize("stage", [1, 3])
+def test_norms_between_sequence_parallel_layers_are_right_under_sharding(stage, device):
+    expected = train("plain")[0]
+    del expected["losses"]
+    for state, _ in on_ranks(4, train, "sequence", True, stage):
+        for name, array in expected.items():
+            np.testing.assert_allclose(state[name], array, rtol=1e-4, atol=1e-5, err_msg=name)
 
 
 def stage_without_gather(split):

@@ -14,6 +14,7 @@ from paddle_dist import nn
 from paddle_dist.distributed.gathering import gather_whole
 from paddle_dist.distributed.mesh import Mesh
 from paddle_dist.distributed.recompute import recompute, recompute_layer
+from paddle_dist.distributed.sharding import shard
 from paddle_dist.distributed.tensor_parallel import (
     ColWiseParallel,
     PlanWarning,
@@ -106,12 +107,13 @@ class Gpt(nn.Layer):
         self.style = style
         self.tokens = nn.Embedding(VOCABULARY, WIDTH, padding_idx=-2)
         self.blocks = nn.LayerList([Block(style), Block(style)])
+        self.listed = list(self.blocks)
         self.norm = nn.LayerNorm(WIDTH)
         self.head = nn.Linear(WIDTH, VOCABULARY) if style == "untied" else Head(self.tokens.weight)
 
     def forward(self, ids):
         x = self.tokens(ids)
-        for block in self.blocks:
+        for block in self.listed:
             x = block(x)
         x = self.norm(x)
         return x @ self.tokens.weight.T if self.style == "parent reads" else self.head(x)
@@ -132,20 +134,22 @@ SEQUENCE = {
 }
 
 
-def train(style, plan=None, lazy=False, recomputed=False):
+def train(style, plan=None, lazy=False, recomputed=False, stage=0):
     """Weights after two clipped SGD steps of two backward passes each, the last logits, and the shapes seen inside."""
-    mesh = Mesh({"mp": dist.get_world_size()})
+    mesh = Mesh({"sharding": 2, "mp": 2} if stage else {"mp": dist.get_world_size()})
     paddle.seed(1)
     with paddle.LazyGuard() if lazy else paddle.no_grad():
         model = Gpt(style)
     optimizer = paddle.optimizer.SGD(0.5, model.parameters(), grad_clip=nn.ClipGradByGlobalNorm(0.5))
     if plan:
         apply_plan(model, mesh, plan)
+    if stage:
+        shard(model, mesh, stage, small_size=0)
     for parameter in model.parameters():
         parameter.initialize()
-    seen, block = {}, model.blocks[1]
+    seen_last, block = {}, model.blocks[1]
     for name, layer in {"out": block.attention.out, "down": block.mlp.down, "norm": block.norm2}.items():
-        layer.register_forward_pre_hook(lambda _, inputs, name=name: seen.update({name: inputs[0].shape}))
+        layer.register_forward_pre_hook(lambda _, inputs, name=name: seen_last.update({name: inputs[0].shape}))
     if recomputed:
         recompute_layer(model.blocks[0])
         recompute_layer(block.attention.out)
@@ -155,10 +159,13 @@ def train(style, plan=None, lazy=False, recomputed=False):
         for _ in range(2):
             for length in (1, 7):
                 ids = paddle.to_tensor(rng.integers(0, VOCABULARY, (2, length + 1)))
-                logits = model(ids[:, :-1])
-                F.cross_entropy(logits, ids[:, 1:]).backward()
+                own = ids.chunk(mesh.degree("sharding"))[mesh.index("sharding")]
+                F.cross_entropy(model(own[:, :-1]), own[:, 1:]).backward()
             optimizer.step()
             optimizer.clear_grad()
+        seen = dict(seen_last)
+        with paddle.no_grad():
+            logits = model(ids[:, :-1])
     state = gather_whole(model.state_dict() | {"logits": logits}, mesh)
     assert block.attention.heads == HEADS
     return {name: x.numpy() for name, x in state.items()}, seen, " ".join(str(each.message) for each in caught)
@@ -217,6 +224,22 @@ def test_norms_see_a_part_of_the_sequence_and_get_whole_gradients(recomputed, de
     assert (seen["norm"], seen["out"], warned) == ([3, 2, WIDTH], [2, 7, WIDTH // 2], "")
 
 
+@pytest.mark.parametrize(("style", "stage"), [("parent reads", 3), ("norm in each head", 2)])
+def test_sharding_stacks_on_a_plan(style, stage, device):
+    plan = PLAN | SEQUENCE if stage == 2 else PLAN
+    seen, warned = check(style, plan, 4, lazy=True, recomputed=True, stage=stage)
+    assert (seen["out"], warned) == ([1, 7, WIDTH // 2], "")
+
+
+def test_a_layer_may_be_split_and_end_a_range_but_no_tensor_is_cut_twice():
+    each = SequenceParallelDisable(need_transpose=False)
+    plan = PLAN | SEQUENCE | {"head": [Col(), SequenceParallelEnd()], "*.(gate_up|down)": each}
+    del plan["blocks.*.mlp"]
+    seen, warned = check("untied", plan)
+    assert seen["norm"] == [3, 2, WIDTH]
+    assert "needs all the features" in warned
+
+
 def test_one_layer_can_take_a_part_of_the_sequence():
     assert check("plain", {"blocks.*.mlp": SequenceParallelEnable()})[0]["down"] == [2, 3, 17]
 
@@ -228,6 +251,7 @@ def test_one_layer_can_take_a_part_of_the_sequence():
         SEQUENCE | {"blocks.*.attention": SequenceParallelDisable(need_transpose=False)},
         PLAN | {"tokens": SequenceParallelBegin(), "head": SequenceParallelEnd()},
         {"tokens": SequenceParallelBegin()},
+        {"blocks.*.mlp": SequenceParallelEnable(), "blocks.*.attention.norm": SequenceParallelEnable()},
     ],
 )
 def test_a_sequence_plan_that_would_change_the_result_is_dropped_with_a_warning(plan):
@@ -271,6 +295,14 @@ def odds_and_ends():
         expected.reshape([1, 3, 2 * VOCABULARY])
     with pytest.raises(ValueError, match="has a plan already"):
         apply_plan(model, mesh, {"norm": SequenceParallelEnable()})
+
+    # A first call with one token repeated must not hide that attention mixes positions.
+    model = Gpt()
+    expected = model(ids.tile([1, 2]))
+    apply_plan(model, mesh, {"blocks.0.attention": SequenceParallelEnable()})
+    with warnings.catch_warnings(action="ignore", category=PlanWarning):
+        model(paddle.ones([1, 6], "int64"))
+    np.testing.assert_allclose(model(ids.tile([1, 2])).numpy(), expected.numpy(), atol=1e-5)
 
     class Writes(Head):
         def forward(self, x):

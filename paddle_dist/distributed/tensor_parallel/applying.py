@@ -17,7 +17,7 @@ from paddle_dist.distributed.tensor_parallel.regions import add_regions
 from paddle_dist.distributed.tensor_parallel.scope import note_of
 from paddle_dist.nn import Layer
 from paddle_dist.nn import functional as F
-from paddle_dist.nn.layout import layout_of
+from paddle_dist.nn.layout import is_held, keepers_of
 from paddle_dist.nn.parameter import Parameter
 from paddle_dist.tensor import Tensor, random
 
@@ -29,7 +29,7 @@ def _columns(layer: Layer, forward: Forward, input: Tensor) -> Tensor:
     note, own = note_of(layer), vars(layer)
     split = note.weights["weight"][0]
     part = _core.linear(scope.shared_input(input, split), own["weight"], own["bias"])
-    if not scope.passes_parts(note):
+    if note.key not in scope.present_mode().parts:
         return parts.gathered_features(part, split)
     scope.drop_out_apart(note.mesh, True)
     return part
@@ -38,7 +38,7 @@ def _columns(layer: Layer, forward: Forward, input: Tensor) -> Tensor:
 def _rows(layer: Layer, forward: Forward, input: Tensor) -> Tensor:
     note, own = note_of(layer), vars(layer)
     split = note.weights["weight"][0]
-    if scope.passes_parts(note):
+    if note.key in scope.present_mode().parts:
         scope.drop_out_apart(note.mesh, False)
     else:
         input = scatter(input, split, -1)
@@ -78,7 +78,7 @@ def _cuts_of(path: str, layer: Layer, plan: SplitPlan, mesh: Mesh) -> list[_Cut]
     call, weight, bias = type(plan).__name__, layer._parameters.get("weight"), layer._parameters.get("bias")
     if weight is None or weight.ndim != 2:
         raise ValueError(f"{call}: {path!r} is a {type(layer).__name__}, which has no `weight` of two axes to split.")
-    if isinstance(layer, ParallelLayer) or layout_of(weight):
+    if isinstance(layer, ParallelLayer) or mesh.layout(weight).split_over or keepers_of([weight]):
         raise ValueError(f"{call}: {path!r} is split already. Apply the plan to plain layers, before other strategies.")
     group, (rows, columns) = mesh.group("mp"), weight.shape
     if isinstance(plan, RowWiseParallel):
@@ -102,7 +102,7 @@ def _check_divide(model: Layer, path: str, plan: ColWiseParallel, degree: int) -
 def _agree(model: Layer, mesh: Mesh) -> None:
     """Gives all ranks along mp the first one's dropout seed, and its values of all that is not split."""
     group = mesh.group("mp")
-    tensors = [x for x in (*model.parameters(), *model.buffers()) if not parts.differs_along_mp(x)]
+    tensors = [x for x in (*model.parameters(), *model.buffers()) if is_held(x) and not parts.differs_along_mp(x)]
     seeds: list[tuple[int, int, int]] = []
     all_gather_object(seeds, (random.parameters.seed, random.masks.seed, random.masks.draws), group)
     if len({seed for seed, _, _ in seeds}) > 1 and any(x._shape_only for x in tensors):

@@ -4,7 +4,7 @@ import difflib
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 from paddle_dist.nn import Layer
 
@@ -60,6 +60,9 @@ class PrepareLayerOutput(PlanBase):
 class SequencePlan(PlanBase):
     """These act on a layer's first argument, and on its result or the first of its results."""
 
+    on_input: ClassVar[bool] = True
+    on_output: ClassVar[bool] = True
+
 
 @dataclass
 class SequenceParallelBegin(SequencePlan):
@@ -68,6 +71,7 @@ class SequenceParallelBegin(SequencePlan):
     With `need_transpose` the output is [batch, sequence, ...], and otherwise [sequence, batch, ...].
     """
 
+    on_input = False
     need_transpose: bool = True
 
 
@@ -75,6 +79,7 @@ class SequenceParallelBegin(SequencePlan):
 class SequenceParallelEnd(SequencePlan):
     """From this layer's input on, the sequence is whole: the second axis with `need_transpose`, else the first."""
 
+    on_output = False
     need_transpose: bool = True
 
 

@@ -18,7 +18,7 @@ from paddle_dist.distributed.tensor_parallel.plans import (
     SequenceParallelEnd,
 )
 from paddle_dist.distributed.tensor_parallel.regions import Rehearsed, warn
-from paddle_dist.distributed.tensor_parallel.rehearsal import Rehearsal, Run, Unfit
+from paddle_dist.distributed.tensor_parallel.rehearsal import Rehearsal, Run, Unfit, stirred
 from paddle_dist.distributed.tensor_parallel.scope import Mode, note_of, planned
 from paddle_dist.nn import Layer
 from paddle_dist.tensor import Tensor
@@ -36,7 +36,7 @@ class _Ends:
     """What happens where a range opens and closes. `turn` swaps the first two axes of the whole."""
 
     def is_on(self, layer: Layer) -> bool:
-        return scope.passes_parts(note_of(layer))
+        return note_of(layer).key in scope.present_mode().ends
 
     def open(self, layer: Layer, x: Tensor, turn: bool, axis: int = 0) -> Tensor:
         x, mesh = _turned(x, turn), note_of(layer).mesh
@@ -59,9 +59,12 @@ class _RehearsedEnds(_Ends):
         self.begun_turned = False  # Whether one process, which turns nothing, has the sequence as its second axis.
 
     def is_on(self, layer: Layer) -> bool:
+        self.run.calls.append(layer)
         return True
 
     def open(self, layer: Layer, x: Tensor, turn: bool, axis: int = 0) -> Tensor:
+        if not any(isinstance(plan, SequenceParallelDisable) for plan in note_of(layer).sequence):
+            x = stirred(x)
         if self.run.first is None:
             return x
         if _open.get():
@@ -125,13 +128,15 @@ class _Ranges(Rehearsed):
 
         keys = frozenset(note_of(each).key for each in planned(layer) if note_of(each).sequence)
         rehearsal = Rehearsal(layer, arguments, stage)
-        outcome = rehearsal.begin() or rehearsal.attempt(Mode(keys))
+        outcome = rehearsal.begin() or rehearsal.attempt(Mode(ends=keys))
         if isinstance(outcome, Mode):
-            return outcome
+            if keys <= {note_of(each).key for each in rehearsal.first.calls}:
+                return outcome
+            outcome = "it does not call all the layers that have a sequence plan"
         if outcome != _TOO_SHORT:
             warn(
                 layer,
-                f"the sequence stays whole, because {type(layer).__name__}.forward is wrong on a part of it: "
+                f"the sequence stays whole, because {type(layer).__name__}.forward cannot work on a part of it: "
                 f"{outcome}. The result is right, but takes more memory. Between SequenceParallelBegin and "
                 "SequenceParallelEnd, each layer that mixes positions, or reads the length, needs a "
                 "SequenceParallelDisable.",

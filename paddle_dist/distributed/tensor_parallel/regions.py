@@ -4,6 +4,7 @@ That saves the traffic and the repeated work in between, but the code there was 
 only where a rehearsal shows that the result stays the same.
 """
 
+import functools
 import re
 import warnings
 from collections.abc import Callable, Iterator
@@ -12,7 +13,7 @@ from typing import Any
 from paddle_dist.distributed.forwards import wrap_forward
 from paddle_dist.distributed.tensor_parallel import scope
 from paddle_dist.distributed.tensor_parallel.plans import ColWiseParallel
-from paddle_dist.distributed.tensor_parallel.rehearsal import Rehearsal, Run, kind_of_call
+from paddle_dist.distributed.tensor_parallel.rehearsal import Rehearsal, Run, Unfit, kind_of_call, stirred
 from paddle_dist.distributed.tensor_parallel.scope import Attribute, Mode, note_of, planned
 from paddle_dist.nn import Layer
 from paddle_dist.tensor import Tensor
@@ -95,12 +96,20 @@ def _staged(run: Run) -> Callable[..., Tensor]:
         split, in_parts = note.weights["weight"][0], note.key in run.mode.parts
         run.calls.append(layer)
         if _is_column(layer):
-            return run.cut(forward(input), split, -1) if in_parts else forward(input)
+            whole = stirred(forward(input))
+            return run.cut(whole, split, -1) if in_parts else whole
         if run.first is None:
             run.remember(layer, input)
         return forward(run.join(layer, input, run.recall(layer), split, -1) if in_parts else input)
 
     return linear
+
+
+def _beside_ranges(run: Run, layer: Layer, forward: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    before, result, plans = run.apart, forward(*args, **kwargs), note_of(layer).sequence
+    if any((before and plan.on_input) or (run.apart and plan.on_output) for plan in plans):
+        raise Unfit(f"the sequence plan of {note_of(layer).path} needs all the features")
+    return result
 
 
 class _Region(Rehearsed):
@@ -111,6 +120,8 @@ class _Region(Rehearsed):
     def _stage(self, run: Run, layer: Layer) -> None:
         if note_of(layer).key in self._members:
             wrap_forward(layer, _staged(run))
+        if note_of(layer).sequence:
+            wrap_forward(layer, functools.partial(_beside_ranges, run))
 
     def decide(self, layer: Layer, arguments: Any) -> Mode:
         rehearsal, mode = Rehearsal(layer, arguments, self._stage), Mode()

@@ -18,7 +18,7 @@ from paddle_dist import _core
 from paddle_dist.amp import auto_cast, is_autocast_enabled
 from paddle_dist.autograd import enable_grad, saved_tensors_hooks
 from paddle_dist.distributed.differentiable import Split
-from paddle_dist.distributed.forwards import tensors_in
+from paddle_dist.distributed.forwards import map_tensors, tensors_in
 from paddle_dist.distributed.objects import all_gather_object
 from paddle_dist.distributed.rng import RandomState
 from paddle_dist.distributed.tensor_parallel.scope import Attribute, Mode, note_of, planned
@@ -44,6 +44,11 @@ def _noise(shape: list[int], like: Tensor, stream: int, scale: float = 1.0, shif
     if width:
         values = values * (positions(width, like._device).astype("float32") / width + 0.5)
     return _core.cast(values, like.dtype)
+
+
+def stirred(x: Tensor) -> Tensor:
+    """Integer arguments are kept, and may all be one token. Equal positions would hide code that mixes them up."""
+    return x + _noise(x.shape, x, 1 << 33)
 
 
 def _same(x: Tensor, expected: Tensor, half: bool) -> bool:
@@ -185,7 +190,7 @@ class Rehearsal:
 
     def _input(self, x: Tensor, stream: int) -> Tensor:
         if not x.dtype.is_floating_point:
-            return _core.full(x.shape, x.dtype.label == "bool", x.dtype, x._device) if x._shape_only else x.clone()
+            return _core.full(x.shape, 1, x.dtype, x._device) if x._shape_only else x.clone()
         leaf = _noise(x.shape, x, stream)
         leaf.stop_gradient = x.stop_gradient
         return leaf.clone()
@@ -211,7 +216,7 @@ class Rehearsal:
         if note.has_own_forward:
             raise Unfit(f"{note.path} has a forward that is not its class's")
         attributes.pop("forward", None)
-        attributes |= {name: copy.copy(value) for name, value in attributes.items() if type(value) in (list, dict, set)}
+        attributes |= map_tensors(attributes, lambda other: self._stand_in(other, run, memo), Layer)
         attributes["_forward_pre_hooks"], attributes["_forward_post_hooks"] = map(dict, note.hooks)
         for name, child in layer._sub_layers.items():
             twin._sub_layers[name] = child if child is None else self._stand_in(child, run, memo)

@@ -61,9 +61,10 @@ class Mode(NamedTuple):
     shared: frozenset[Attribute] = (
         frozenset()
     )  # Whole parameters that are used on parts, and need their gradients summed.
+    ends: frozenset[int] = frozenset()  # The layers whose sequence plans are followed.
 
     def joined(self, other: "Mode") -> "Mode":
-        return Mode(self.parts | other.parts, self.divided | other.divided, self.shared | other.shared)
+        return Mode._make(own | theirs for own, theirs in zip(self, other, strict=True))
 
 
 class _Scope(NamedTuple):
@@ -105,9 +106,9 @@ def in_scope(layer: Layer, forward: Callable[..., Any], /, *args: Any, **kwargs:
         return forward(*args, **kwargs)
 
 
-def passes_parts(note: Note) -> bool:
+def present_mode() -> Mode:
     scope = _scope.get()
-    return scope is not None and note.key in scope.mode.parts
+    return scope.mode if scope else _WHOLE
 
 
 def shared_input(x: Tensor, split: Split) -> Tensor:
