@@ -196,6 +196,11 @@ def bad_input():
         ColumnParallelLinear(4, 1)
     with pytest.raises(ValueError, match="pad it to 4"):
         sp.ScatterOp.apply(paddle.ones([3, 2]))
+    norm, x = nn.LayerNorm(2), paddle.ones([4, 2])
+    with pytest.raises(RuntimeError, match="used before ScatterOp and after"):
+        sp.GatherOp.apply(norm(sp.ScatterOp.apply(norm(x))))
+    with pytest.raises(RuntimeError, match="whole output of a parallel layer"):
+        sp.GatherOp.apply(sp.ScatterOp.apply(x) * RowParallelLinear(2, 2)(x[0]))
     Mesh({"dp": 2}).activate()
     with pytest.raises(ValueError, match="not those along mp"):
         ColumnParallelLinear(4, 4, mp_group=dist.get_group())

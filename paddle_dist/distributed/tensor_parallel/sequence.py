@@ -38,6 +38,11 @@ __all__ = [
 
 Collective = Callable[[Tensor, Split, int], Tensor]
 
+_WAY_OUT = (
+    "Its gradient would be wrong. Where a tensor that all ranks have meets a part of the sequence, pass it through "
+    "ScatterOp.apply or mp_ops._c_identity first."
+)
+
 _summed: "weakref.WeakValueDictionary[int, Tensor]" = weakref.WeakValueDictionary()  # By id(): a copy has no hook.
 _by_leaf: "weakref.WeakValueDictionary[int, Parameter]" = weakref.WeakValueDictionary()
 
@@ -52,16 +57,21 @@ def _sum_gradient(parameter: Tensor, group: Group) -> None:
         parameter.stop_gradient = frozen
 
 
-def _sum_gradients(leaves: list[int], group: Group) -> None:
+def _parameters_at(leaves: list[int]) -> list[Parameter]:
     def parameter_of(leaf: int) -> Parameter | None:
         parameter = _by_leaf.get(leaf)
         return parameter if parameter is not None and _core.leaf_id(parameter) == leaf else None
 
     if any(parameter_of(leaf) is None for leaf in leaves):
         _by_leaf.update({_core.leaf_id(each): each for each in list(living.values()) if not each.stop_gradient})
-    for leaf in leaves:
-        if (parameter := parameter_of(leaf)) is not None:
-            _sum_gradient(parameter, group)
+    return [parameter for leaf in leaves if (parameter := parameter_of(leaf)) is not None]
+
+
+def _sum_gradients(leaves: list[int], group: Group) -> None:
+    for parameter in _parameters_at(leaves):
+        if vars(parameter).get("_used_on_wholes") and not is_sequence_parallel_parameter(parameter):
+            raise RuntimeError(f"Sequence parallelism: {parameter.name} is used before ScatterOp and after. {_WAY_OUT}")
+        _sum_gradient(parameter, group)
 
 
 def mark_as_sequence_parallel_parameter(parameter: Tensor) -> None:
@@ -112,13 +122,20 @@ def _to_part(call: str, collective: Collective, x: Tensor, group: Group, axis: i
             f"{call}: the sequence, axis {axis} of {x.shape}, does not split over mp_degree={group.nranks}; pad it to "
             f"{length + -length % group.nranks}."
         )
+    if group.nranks > 1 and collective is differentiable.scatter and _core.is_grad_enabled():
+        for parameter in _parameters_at(_core.leaves_behind(x, False)[0]):
+            vars(parameter)["_used_on_wholes"] = True
     return collective(x, Split(group, (length,)), axis)
 
 
 def _to_whole(call: str, collective: Collective, x: Tensor, group: Group, axis: int) -> Tensor:
     split = Split(group, (_length(call, x, axis) * group.nranks,))
-    if group.nranks > 1 and not x.is_leaf:  # A parameter that is gathered as it is, is a part itself.
-        _sum_gradients(_core.leaves_behind(x, False)[0], group)
+    # A parameter that is gathered as it is, is a part itself.
+    if group.nranks > 1 and not x.is_leaf and _core.is_grad_enabled():
+        leaves, collectives = _core.leaves_behind(x, False)
+        if "add_up" in collectives or "gather" in collectives:
+            raise RuntimeError(f"{call}: its input was computed from the whole output of a parallel layer. {_WAY_OUT}")
+        _sum_gradients(leaves, group)
     return collective(x, split, axis)
 
 
