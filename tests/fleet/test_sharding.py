@@ -1,137 +1,21 @@
 """Sharded training gives one process's result."""
 
 import contextlib
+import gc
 
 import numpy as np
 import pytest
 from ranks import on_ranks
+from sharded_runs import STAGES, WIDTH, Run, assert_alike, check, loss_of, make_optimizer, mesh_of
 
 import paddle_dist as paddle
 from paddle_dist import _core, nn
 from paddle_dist.distributed import get_rank
-from paddle_dist.distributed.gathering import gather_whole
-from paddle_dist.distributed.mesh import DATA_AXES, Mesh
+from paddle_dist.distributed.gathering import gather_state_dict, gather_whole
 from paddle_dist.distributed.recompute import recompute
 from paddle_dist.distributed.sharding import shard
 from paddle_dist.nn import lazy
 from paddle_dist.nn.layout import stepped
-
-STAGES = pytest.mark.parametrize("stage", [1, 2, 3])
-WIDTH, VOCABULARY = 7, 11
-
-
-class Block(nn.Layer):
-    def __init__(self):
-        super().__init__()
-        self.norm, self.up, self.down = nn.LayerNorm(WIDTH), nn.Linear(WIDTH, 10), nn.Linear(10, WIDTH)
-        self.gate = self.create_parameter([], default_initializer=nn.initializer.Constant(0.7))
-        self.never_used = self.create_parameter([2, 2])
-
-    def forward(self, x):
-        return x + self.gate * self.down(self.up(self.norm(x)).tanh())
-
-
-class Model(nn.Layer):
-    """No size divides by 2 or 3, and it has every awkward kind of parameter."""
-
-    def __init__(self):
-        super().__init__()
-        self.tokens = nn.Embedding(VOCABULARY, WIDTH)
-        self.one_row = self.create_parameter([1, 5, WIDTH])
-        self.blocks = nn.LayerList([Block() for _ in range(3)])
-        self.one_element = self.create_parameter([1])
-        self.nothing = self.create_parameter([0, 3], default_initializer=nn.initializer.Constant())
-        self.blocks[1].norm.weight.stop_gradient = True
-        self.blocks[2].up.weight = self.blocks[0].up.weight
-
-    def forward(self, ids, path=(0, 1, 2), call=lambda block, x: block(x)):
-        x = self.tokens(ids) + self.one_row
-        for index in path:
-            x = call(self.blocks[index], x)
-        return paddle.matmul(x * self.one_element, self.tokens.weight, transpose_y=True)
-
-
-def build(guarded=False):
-    paddle.seed(5)
-    with paddle.LazyGuard() if guarded else contextlib.nullcontext():
-        return Model()
-
-
-def loss_of(model, *seed, **options):
-    ids = paddle.to_tensor(np.random.default_rng(seed).integers(0, VOCABULARY, (2, 6)))
-    return nn.functional.cross_entropy(
-        model(ids[:, :-1], **options).flatten(0, 1).astype("float32"), ids[:, 1:].flatten()
-    )
-
-
-def make_optimizer(kind, model, **options):
-    clip = nn.ClipGradByGlobalNorm(0.3)
-    if kind == "sgd":
-        return paddle.optimizer.SGD(0.5, model.parameters(), grad_clip=clip, **options)
-    decayed = {p.name for p in model.parameters() if p.ndim > 1}
-    options |= {"weight_decay": 0.1, "apply_decay_param_fun": decayed.__contains__, "epsilon": 1e-4}
-    return paddle.optimizer.AdamW(0.02, parameters=model.parameters(), grad_clip=clip, **options)
-
-
-class Run:
-    """Some ranks' training; or, without a stage, one process that takes all their batches."""
-
-    def __init__(self, degrees, stage, kind="sgd", guarded=False, dtype=None, **options):
-        self.model = build(guarded and stage).to(dtype=dtype)
-        self.optimizer = make_optimizer(kind, self.model, multi_precision=bool(dtype))
-        self.mesh = Mesh(degrees if stage else {})
-        self.shares = range(degrees.get("dp", 1) * degrees["sharding"])
-        if stage:
-            shard(self.model, self.mesh, stage, **{"bucket_size": 200} | options)
-            self.shares = [self.mesh.index(*DATA_AXES)]
-
-    def losses(self, *seed, options=lambda share: {}):
-        return [loss_of(self.model, share, *seed, **options(share)) / len(self.shares) for share in self.shares]
-
-    def backward(self, *seed, **options):
-        for loss in self.losses(*seed, **options):
-            loss.backward()
-
-    def step(self):
-        self.optimizer.step()
-        self.optimizer.clear_grad()
-
-    def whole(self, tensors):
-        return {name: value.numpy() for name, value in gather_whole(tensors, self.mesh).items()}
-
-    def weights(self):
-        return self.whole(self.model.state_dict())
-
-    def gradients(self):
-        found = {}
-        for name, parameter in self.model.named_parameters():
-            if (grad := stepped(parameter)._precise_grad) is not None:
-                found[name] = grad.detach()
-                vars(found[name])["layout"] = stepped(parameter).layout
-        return self.whole(found)
-
-
-def assert_alike(got, expected, tolerance=2e-5):
-    if isinstance(expected, dict):
-        assert got.keys() == expected.keys()
-        for name in expected:
-            np.testing.assert_allclose(got[name], expected[name], rtol=tolerance, atol=tolerance, err_msg=name)
-    elif isinstance(expected, list | tuple):
-        for own, theirs in zip(got, expected, strict=True):
-            assert_alike(own, theirs, tolerance)
-    else:
-        np.testing.assert_allclose(got, expected, rtol=tolerance, atol=tolerance)
-
-
-def run_script(script, *args, **options):
-    return script(Run(*args, **options))
-
-
-def check(script, stage, degrees=None, tolerance=2e-5, **options):
-    degrees = degrees or {"sharding": 2}
-    expected = run_script(script, degrees, 0, **options)
-    for got in on_ranks(np.prod(list(degrees.values())), run_script, script, degrees, stage, **options):
-        assert_alike(got, expected, tolerance)
 
 
 def plain_steps(run):
@@ -330,7 +214,7 @@ def test_sixteen_bit_weights_have_float32_masters(stage, device):
 
 
 def sum_of_small_gradients(stage):
-    mesh = Mesh({"sharding": 2})
+    mesh = mesh_of(sharding=2)
     layer = shard(nn.Linear(3, 1, bias_attr=False).to(dtype="bfloat16"), mesh, stage)
     with mesh.step.accumulating():
         for value in [512 if get_rank() == 0 else 0, *[1] * 7]:
@@ -345,7 +229,7 @@ def test_sixteen_bit_gradients_are_summed_in_float32(stage, device):
 
 def after_other_strategies(stage):
     """Along mp, each rank has some columns of one weight, and all of the other."""
-    mesh = Mesh({"sharding": 2, "mp": 2} if stage else {})
+    mesh = mesh_of(sharding=2, mp=2) if stage else mesh_of()
     paddle.seed(1)
     with paddle.LazyGuard():
         model = nn.LayerList([nn.Linear(1, 7, bias_attr=False), nn.Linear(3, 5)])
@@ -371,3 +255,100 @@ def after_other_strategies(stage):
 def test_parameters_that_are_cut_already_are_cut_again(stage, device):
     for got in on_ranks(4, after_other_strategies, stage):
         assert_alike(got, after_other_strategies(0))
+
+
+def dropping_out(stage):
+    found = []
+    for call in (lambda block, x: block(x), recompute):
+        run = Run({"sharding": 2}, stage)
+        run.model.blocks[1].up.register_forward_post_hook(lambda layer, inputs, y: nn.functional.dropout(y, 0.5))
+        run.backward(0, options=lambda share, call=call: {"call": call})
+        found.append(run.gradients())
+    return found
+
+
+@STAGES
+def test_recompute_repeats_dropout(stage, device):
+    for plain, recomputed in on_ranks(2, dropping_out, stage):
+        assert_alike(recomputed, plain)
+
+
+def failing_backward(run):
+    def fail(grad):
+        raise KeyError("failed")
+
+    hook = run.model.blocks[0].down.weight.register_hook(fail)
+    with pytest.raises(KeyError):
+        run.backward(0)
+    hook.remove()
+    if stepped(run.model.one_row) is not run.model.one_row:
+        with pytest.raises(RuntimeError, match="not final"):
+            run.optimizer.step()
+    run.optimizer.clear_grad()
+    run.backward(1)
+    run.step()
+    return run.weights()
+
+
+@STAGES
+def test_training_goes_on_after_a_backward_pass_that_raised(stage, device):
+    check(failing_backward, stage)
+
+
+def overflowing(run):
+    scaler, found = paddle.amp.GradScaler(init_loss_scaling=64), []
+    for step in range(3):
+        for share, loss in zip(run.shares, run.losses(step), strict=True):
+            spoilt = run.model.one_element.sum() * (float("inf") if (step, share) == (1, 1) else 0)
+            scaler.scale(loss + spoilt).backward()
+        scaler.step(run.optimizer)
+        scaler.update()
+        run.optimizer.clear_grad()
+        found.append(scaler.state_dict()["scale"])
+    return found, run.weights(), run.whole(gather_state_dict(run.optimizer.state_dict()))
+
+
+@STAGES
+def test_an_overflow_in_one_shard_skips_the_step_on_all_ranks(stage, device):
+    check(overflowing, stage, kind="adamw")
+
+
+def with_two_optimizers(run):
+    first, *rest = run.model.blocks
+    optimizers = [
+        paddle.optimizer.Momentum(0.1, parameters=part) for part in (first.parameters(), rest[0].parameters())
+    ]
+    for step in range(4):
+        run.backward(step)
+        optimizers[step % 2].step()
+        optimizers[step % 2].clear_grad()
+    return run.weights()
+
+
+@STAGES
+def test_several_optimizers_can_take_turns(stage, device):
+    check(with_two_optimizers, stage)
+
+
+def peaks_of_a_lazy_model(stage):
+    """In units of one layer's weights, of which there are 16."""
+    gc.collect()
+    device, unit = paddle.device.current(), 4 * 256 * 256
+    before = _core.memory_stats(device)["allocated"]
+    _core.reset_peak_memory(device)
+    with paddle.LazyGuard():
+        model = nn.Sequential(*(nn.Linear(256, 256, bias_attr=False) for _ in range(16)))
+    shard(model, mesh_of(sharding=4), stage, bucket_size=0)
+    at_start = _core.memory_stats(device)["peak_allocated"] - before
+    optimizer = paddle.optimizer.Adam(parameters=model.parameters())
+    for _ in range(2):
+        model(paddle.ones([1, 256])).sum().backward()
+        optimizer.step()
+    return at_start / unit, (_core.memory_stats(device)["peak_allocated"] - before) / unit
+
+
+@pytest.mark.parametrize(("stage", "whole"), [(2, 16), (3, 0)])
+def test_a_rank_holds_its_share_and_a_few_units(stage, whole):
+    for at_start, in_training in on_ranks(4, peaks_of_a_lazy_model, stage):
+        assert at_start < whole + 16 / 4 + 3
+        assert whole + 16 <= in_training < whole + 1.15 * 16 + 4

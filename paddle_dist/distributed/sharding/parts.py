@@ -101,11 +101,21 @@ class Sharded(Parameter):
             raise RuntimeError(f"grad: {self.name} is sharded; set the gradients of optimizer.stepped() instead.")
         self.clear_grad(False)
 
+    @property
+    def main_grad(self) -> Tensor | None:
+        return self.grad if self._has_main_grad else super().main_grad
+
+    @main_grad.setter
+    def main_grad(self, grad: Tensor | None) -> None:
+        self._has_main_grad, self.grad = True, grad
+
     def _unsharded(self) -> Parameter:
         twin = self._plain.__new__(self._plain)
         Tensor.__init__(twin, self)
         twin.stop_gradient = self.stop_gradient
         vars(twin).update({key: value for key, value in vars(self).items() if key not in ("_keeper", "_shard")})
+        if self.layout and not self.layout.split_over and self.layout.stages is None:
+            twin.layout = None
         return twin
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Any:

@@ -148,6 +148,7 @@ class Sharder(Listener):
         self._filling: Unit | None = None
         self._reducing: tuple[Unit, bool] | None = None
         self._more_passes = False
+        self._busy = False  # Whether the model has been used in this accumulating() block.
         for unit in self._units:
             for pack in unit.packs if unit.resident else ():
                 pack.start_gather(self._gathers)
@@ -207,6 +208,7 @@ class Sharder(Listener):
             pack.finish_gather()
         if unit.resident:
             return
+        self._busy = True
         if _core.backward_id():
             self._join_pass()
         # Elsewhere nothing makes the ranks meet afterwards, so a rank whose guess was its own would wait in vain.
@@ -256,7 +258,7 @@ class Sharder(Listener):
 
     def _on_gradient(self, key: int) -> None:
         unit = self._places[key][0]
-        self._passes[self._join_pass()] = True
+        self._busy = self._passes[self._join_pass()] = True
         self._unreduced[unit] = None
         if self._stage == 1 and self._more_passes:
             return
@@ -331,14 +333,15 @@ class Sharder(Listener):
             _at_once(partial(pack.forget_gradient, place))
 
     def accumulation_begins(self) -> None:
-        self._more_passes = True
+        self._more_passes, self._busy = True, False
 
     def last_backward_begins(self) -> None:
         self._more_passes = False
 
     def accumulation_ends(self, failed: bool) -> None:
         self._more_passes = False
-        if not failed:
+        # An idle model may be garbage, which ranks collect at different times.
+        if self._busy and not failed:
             _at_once(self._settle)
 
     # What optimizers and loading ask of a Keeper.
