@@ -258,6 +258,9 @@ def test_what_a_sharded_parameter_cannot_do_is_refused(stage, tmp_path):
     optimizer.step()
     with pytest.raises(RuntimeError, match="modified in place"):
         stale.backward()
+    model.adapter = nn.Linear(2, 2)
+    with pytest.raises(RuntimeError, match=r"adapter\.weight was added after"):
+        model(paddle.ones([2]))
 
 
 def test_an_op_has_released_storage_refilled_without_a_write(device):

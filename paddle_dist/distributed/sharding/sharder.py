@@ -21,7 +21,7 @@ from paddle_dist.distributed.sharding.units import UnitPlan, plan_buckets, plan_
 from paddle_dist.distributed.step import Listener
 from paddle_dist.distributed.task import run_recorded
 from paddle_dist.nn import Layer, Parameter, lazy
-from paddle_dist.nn.layout import is_held, keepers_of, layout_of
+from paddle_dist.nn.layout import is_held, keepers_of, layout_of, stepped
 from paddle_dist.tensor import Tensor
 
 AnyLayer = TypeVar("AnyLayer", bound=Layer)
@@ -55,6 +55,7 @@ def shard(
             raise ValueError(f"shard: the parameter {name} {obstacle}.")
     plans = plan_units(model, small_size, kept_whole) if stage == 3 else plan_buckets(model, bucket_size)
     _at_once(lambda: vars(model).update(_sharder=Sharder(model, mesh, stage, plans, overlap)))
+    model.register_forward_pre_hook(_refuse_newcomers, prepend=True)
     if stage == 3:
         model.register_forward_pre_hook(_forward_begins, prepend=True)
         model.register_forward_post_hook(_forward_succeeds)
@@ -77,6 +78,16 @@ def _obstacle(parameter: Parameter, mesh: Mesh) -> str | None:
 def sharder_of(model: Layer) -> "Sharder | None":
     """None for a copy of a sharded model too, although that has its hooks."""
     return vars(model).get("_sharder")
+
+
+def _refuse_newcomers(model: Layer, inputs: object) -> None:
+    for name, parameter in model.named_parameters() if sharder_of(model) and _core.is_grad_enabled() else ():
+        loose = stepped(parameter) is parameter and not parameter.stop_gradient and is_held(parameter)
+        if loose and not (Reducer.of(parameter) or getattr(parameter, "no_sync", False)):
+            raise RuntimeError(
+                f"The parameter {name} was added after the model was sharded, so its gradient would not be averaged. "
+                "Add it before, or shard its layer too."
+            )
 
 
 def _forward_begins(model: Layer, inputs: object) -> None:
