@@ -1,5 +1,7 @@
 #include "graph/graph.h"
 
+#include "ops/segment.h"
+
 namespace pd {
 namespace {
 
@@ -95,6 +97,7 @@ bool Graph::defer(const Op& op, Arrays inputs, Arrays outputs, bool fresh) {
 }
 
 void host_call(std::string name, std::function<void()> call, Inputs reads, Inputs writes) {
+  if (!admit_write(name.c_str(), reads, writes)) return;
   HostCall op;
   op.label = std::move(name);
   op.call = std::move(call);

@@ -45,6 +45,7 @@ struct Generate : Primitive<Generate> {
   Dims steps;
 
   const char* name() const override { return "generate"; }
+  bool is_random() const override { return sequence != Sequence::Position; }
   Tensors infer(Inputs) override {
     if (sequence == Sequence::Position ? target.dtype != DType::Int64 : !is_float(target.dtype)) {
       fail(TypeError, "generate: it cannot draw ", target.dtype, " values");

@@ -76,6 +76,7 @@ const std::vector<std::string_view>& autocast_names() {
 
 Tensors apply_all(Op& op, Inputs inputs) {
   const Modes& mode = modes();
+  const bool placed = mode.segment && (bring_in(inputs) || op.is_random());
   Tensors converted;
   if (mode.autocast && op.follows_autocast()) autocast(*mode.autocast, op, inputs, converted);
   if (!converted.empty()) inputs = converted;
@@ -83,12 +84,15 @@ Tensors apply_all(Op& op, Inputs inputs) {
   Tensors outputs = op.infer(inputs);
 
   const bool view = op.is_view();
-  if (!view && (mode.shape_only || any_shape_only(inputs))) {
+  if (!view && (mode.shape_only || any_shape_only(inputs) || (placed && !mode.segment->runs))) {
     for (const Tensor& output : outputs) {
       if (output) output->storage->shape_only = true;
     }
   } else if (!view || mode.recorder) {
     submit(op, inputs, outputs, true, mode.recorder);
+  }
+  for (int i = 0; placed && i < outputs.size(); ++i) {
+    if (outputs[i]) outputs[i]->segment = mode.segment->index;
   }
   // The tape comes last only because saved-tensor hooks may read the outputs.
   if (mode.grad) record_on_tape(op, inputs, outputs);
@@ -97,6 +101,7 @@ Tensors apply_all(Op& op, Inputs inputs) {
 }
 
 void write(const Op& op, Inputs inputs, Inputs targets) {
+  if (!admit_write(op.name(), inputs, targets)) return;
   const bool no_values = modes().shape_only || any_shape_only(inputs) || any_shape_only(targets);
   for (const Tensor& target : targets) {
     if (!target) continue;

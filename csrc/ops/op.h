@@ -15,6 +15,7 @@ using Inputs = std::span<const Tensor>;
 using Tensors = SmallVector<Tensor, 3>;
 
 class Backward;
+struct Segment;
 
 // A primitive with its arguments. Inputs and outputs may be null, where optional.
 class Op {
@@ -29,6 +30,7 @@ class Op {
   // The kernel. A null operand arrives as a null Array. It is skipped if the outputs are new and all empty.
   virtual void run(Arrays, Arrays) const {}
   virtual bool is_view() const { return false; }
+  virtual bool is_random() const { return false; }
   // It runs Python, and so keeps the GIL.
   virtual bool runs_on_host() const { return false; }
   virtual bool follows_autocast() const { return false; }
@@ -103,6 +105,7 @@ struct Modes {
   const Autocast* autocast = nullptr;
   const Packer* packer = nullptr;
   Recorder* recorder = nullptr;
+  const Segment* segment = nullptr;
 };
 Modes& modes();
 

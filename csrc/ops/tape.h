@@ -2,6 +2,7 @@
 #pragma once
 
 #include "ops/op.h"
+#include "ops/segment.h"
 
 namespace pd {
 
@@ -23,6 +24,7 @@ void set_history(const Tensor& x, Edge edge);
 inline Tensor detach(const Tensor& x) {
   Tensor alias(*x);
   alias->weak = x->weak;
+  alias->segment = segment_of(x);
   return alias;
 }
 

@@ -78,6 +78,7 @@ struct FunctionNode final : Node {
 
 List attach_function(std::string name, const py::function& backward, const List& inputs, const List& outputs,
                      const std::vector<UserSaved*>& saved) {
+  const bool placed = bring_in(inputs);
   std::vector<Edge> edges;
   for (const Tensor& x : inputs) edges.push_back(edge_of(x));
   const auto node = std::make_shared<FunctionNode>();
@@ -89,6 +90,7 @@ List attach_function(std::string name, const py::function& backward, const List&
   for (const Tensor& output : outputs) {
     const int index = results.size();
     const Tensor& result = results.emplace_back(detach(output));
+    if (placed && result->segment < 0) result->segment = modes().segment->index;
     node->outputs.push_back(*output);
     if (!is_inexact(output->dtype)) continue;
     set_history(result, {node, index});

@@ -1,6 +1,7 @@
 // Values going in and out, and the devices that hold them. paddle_dist/_core.pyi describes these.
 #include "graph/graph.h"
 #include "ops/layout.h"
+#include "ops/segment.h"
 #include "python/bindings.h"
 #include "python/dlpack.h"
 
@@ -9,7 +10,9 @@ namespace {
 
 using namespace py::literals;
 
-void read(const char* call, const Array& x, void* address) {
+void read(const char* call, const Tensor& tensor, void* address) {
+  require_unplaced(call, tensor);
+  const Array& x = *tensor;
   settle(call, x);
   auto storage = std::make_shared<Storage>(cpu_backend(), x.nbytes(), address, std::make_shared<bool>());
   copy_array(x, {std::move(storage), 0, x.dtype, x.shape, contiguous_strides(x.shape)});
@@ -20,7 +23,7 @@ py::object item(const Tensor& x) {
     fail(ValueError, "item: only a tensor of one element is a number, and this one has shape ", x->shape);
   return visit(x->dtype, [&]<class T>(std::type_identity<T>) -> py::object {
     T value;
-    read("item", *x, &value);
+    read("item", x, &value);
     if constexpr (is_complex_type<T>) {
       return py::reinterpret_steal<py::object>(checked(PyComplex_FromDoubles(value.re, value.im)));
     } else if constexpr (is_float_type<T>) {
@@ -89,12 +92,13 @@ void bind_exchange(py::module_& m) {
   m.def("refill", refill);
   m.def("count_write", [](const Tensor& x) { ++x->storage->version; });
   m.def("from_host", from_host);
-  m.def("read", [](const Tensor& x, uintptr_t address) { read("numpy", *x, reinterpret_cast<void*>(address)); });
+  m.def("read", [](const Tensor& x, uintptr_t address) { read("numpy", x, reinterpret_cast<void*>(address)); });
   m.def("item", item);
   m.def("to_dlpack", [](const Tensor& x, bool versioned, std::optional<uintptr_t> stream) {
     if (x->storage->refiller)
       fail(ValueError,
            "to_dlpack: a sharded parameter's memory comes and goes, so it cannot be lent; clone() it first");
+    require_unplaced("to_dlpack", x);
     settle("to_dlpack", *x);
     if (stream) x->backend().order_before(reinterpret_cast<void*>(*stream));
     return py::reinterpret_steal<py::object>(to_dlpack(*x, versioned));

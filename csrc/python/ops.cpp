@@ -2,6 +2,7 @@
 #include <cmath>
 
 #include "graph/graph.h"
+#include "ops/segment.h"
 #include "python/bindings.h"
 
 namespace pd::python {
@@ -109,6 +110,18 @@ void bind_modes(py::module_& m) {
   m.def("autocast_names", autocast_names);
 }
 
+void bind_segments(py::module_& m) {
+  py::class_<Segment>(m, "Segment")
+      .def(py::init([](int index, bool runs, bool held, const py::object& cross) {
+        return Segment{index, runs, held, callback<const Tensor&>(cross)};
+      }))
+      .def_readonly("claimed", &Segment::claimed);
+  m.def("set_segment", [](const py::object& segment) { return exchange_mode(modes().segment, segment); });
+  m.def("segment_of", segment_of);
+  m.def("place", [](const Tensor& x, int segment) { x->segment = segment; });
+  m.def("rebind", rebind);
+}
+
 void bind_graphs(py::module_& m) {
   py::class_<Graph, std::shared_ptr<Graph>>(m, "Graph")
       .def(py::init())
@@ -141,6 +154,7 @@ void bind_ops(py::module_& module) {
   bind_views(module);
   bind_math(module);
   bind_modes(module);
+  bind_segments(module);
   bind_graphs(module);
 }
 

@@ -133,7 +133,14 @@ PyObject* clear_gradient(PyObject* self, PyObject* const* args, Py_ssize_t count
 }
 
 PyMethodDef methods[] = {
-    {"detach", [](PyObject* self, PyObject*) { return guarded([&] { return wrap(detach(unwrap(self))); }); },
+    {"detach",
+     [](PyObject* self, PyObject*) {
+       return guarded([&] {
+         // What is kept for later, as recompute keeps its inputs, must have values.
+         bring_in(Inputs(&unwrap(self), 1));
+         return wrap(detach(unwrap(self)));
+       });
+     },
      METH_NOARGS, "detach($self)\n--\n\nA tensor on the same memory, with no history."},
     {"is_contiguous", [](PyObject* self, PyObject*) { return PyBool_FromLong(unwrap(self)->contiguous()); },
      METH_NOARGS, "is_contiguous($self)\n--\n\nWhether the elements lie in row-major order, with no gaps."},

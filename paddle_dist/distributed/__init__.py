@@ -1,7 +1,7 @@
 """Training on several processes: groups of ranks, the calls between them, and data parallelism."""
 
 from paddle_dist._core import comm as _comm
-from paddle_dist.distributed import communication, parallel, sharding, stream, sync_batch_norm
+from paddle_dist.distributed import communication, parallel, pipeline, sharding, stream, sync_batch_norm
 from paddle_dist.distributed.communication import (
     ReduceOp,
     all_gather,
@@ -43,8 +43,10 @@ from paddle_dist.distributed.objects import (
     send_object_list,
 )
 from paddle_dist.distributed.parallel import ParallelMode, gloo_barrier, gloo_init_parallel_env, gloo_release
+from paddle_dist.distributed.pipeline import SplitPoint
 from paddle_dist.distributed.spawning import spawn
 from paddle_dist.distributed.task import Task
+from paddle_dist.distributed.token_mean import TokenMean
 
 sync_batch_norm.install()
 vars(communication)["stream"] = stream  # Paddle has it in both places.
@@ -67,7 +69,9 @@ __all__ = [
     "ParallelMode",
     "RankLostError",
     "ReduceOp",
+    "SplitPoint",
     "Task",
+    "TokenMean",
     "all_gather",
     "all_gather_object",
     "all_reduce",
@@ -94,6 +98,7 @@ __all__ = [
     "isend",
     "new_group",
     "parallel",
+    "pipeline",
     "recv",
     "recv_object_list",
     "reduce",

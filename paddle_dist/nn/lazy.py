@@ -42,6 +42,10 @@ class LazyGuard:
         _guards.depth -= 1
 
 
+def is_guarded() -> bool:
+    return _guards.depth > 0
+
+
 def blank(shape: list[int], dtype: dtype, device: int) -> Tensor:
     """A new parameter's memory; under LazyGuard, none."""
     with shape_only() if _guards.depth else contextlib.nullcontext():

@@ -1,0 +1,53 @@
+"""Parameters of which several stages hold a copy."""
+
+from collections.abc import Iterable
+
+from paddle_dist import _core
+from paddle_dist.autograd import no_grad
+from paddle_dist.collectives import ReduceOp
+from paddle_dist.distributed.communication import all_reduce
+from paddle_dist.distributed.groups import Group, named_group
+from paddle_dist.distributed.mesh import Mesh
+from paddle_dist.distributed.step import Listener
+from paddle_dist.nn.layout import stepped
+from paddle_dist.tensor import Tensor, to_tensor
+
+
+class Ties(Listener):
+    """Gives all copies the sum of their gradients. An all-reduce gives all the same bits, so they stay equal."""
+
+    def __init__(self, mesh: Mesh, parameters: Iterable[Tensor]) -> None:
+        self._tied: dict[tuple[int, ...], list[Tensor]] = {}
+        for parameter in parameters:
+            layout = mesh.layout(parameter)
+            if layout.held and layout.stages and len(layout.stages) > 1:
+                self._tied.setdefault(layout.stages, []).append(parameter)
+        self._groups = {
+            stages: named_group([mesh.rank_at(pp=stage) for stage in stages], f"pp (ties of stages {stages})")
+            for stages in sorted(self._tied)
+        }
+        mesh.step.add(self)
+
+    def accumulation_begins(self) -> None:
+        # A gradient that is left from an earlier call is a sum already, so only one copy may bring it to the next.
+        for stages, group in self._groups.items():
+            for parameter in self._tied[stages] if group.rank else ():
+                parameter.clear_grad(False)
+                stepped(parameter).clear_grad(False)
+
+    def gradients_are_final(self) -> None:
+        for stages, group in self._groups.items():
+            _add_up([stepped(parameter) for parameter in self._tied[stages]], group)
+
+
+def _add_up(tensors: list[Tensor], group: Group) -> None:
+    used = to_tensor([tensor._has_grad for tensor in tensors], place="cpu")
+    all_reduce(used, ReduceOp.MAX, group)
+    with no_grad():
+        for tensor, wanted in zip(tensors, used.tolist(), strict=True):
+            if wanted:
+                dtype = "float32" if tensor.dtype.itemsize == 2 else tensor.dtype
+                grad = tensor._precise_grad if tensor._has_grad else None
+                total = _core.full(tensor.shape, 0, dtype, tensor._device) if grad is None else grad.astype(dtype)
+                all_reduce(total, group=group)
+                tensor.grad = total
