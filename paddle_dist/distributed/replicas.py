@@ -35,7 +35,8 @@ def require_alike(ranks: Communicator, tensors: Sequence[tuple[str, Tensor]], ca
 
 
 def copy_from_first(ranks: Communicator, tensors: Sequence[Tensor]) -> None:
-    """Gives every member the first member's values."""
+    """Gives every member the first member's values. Another pipeline stage's tensors have none, and are left out."""
+    tensors = [tensor for tensor in tensors if not tensor._shape_only]
     _core.host_call("broadcast", lambda: _broadcast(ranks, tensors), tensors, tensors)
 
 
@@ -83,6 +84,8 @@ class BufferSync:
         now = self._versions()
         changed = np.array([new[0] is not old[0] or new[1] != old[1] for new, old in zip(now, self._seen, strict=True)])
         buffers = [buffer for buffer, _ in now]
+        here = [not buffer._shape_only for buffer in buffers]  # The others are another pipeline stage's.
+        changed, buffers = changed[here], list(itertools.compress(buffers, here))
 
         def run() -> None:
             flags = Buffer.of(changed)

@@ -6,16 +6,29 @@ import gc
 import numpy as np
 import pytest
 from ranks import on_ranks
-from sharded_runs import STAGES, WIDTH, Run, assert_alike, check, loss_of, make_optimizer, mesh_of
+from sharded_runs import (
+    STAGES,
+    VOCABULARY,
+    WIDTH,
+    Block,
+    Run,
+    assert_alike,
+    build,
+    check,
+    loss_of,
+    make_optimizer,
+    mesh_of,
+)
 
 import paddle_dist as paddle
 from paddle_dist import _core, nn
 from paddle_dist.distributed import get_rank
 from paddle_dist.distributed.gathering import gather_state_dict, gather_whole
+from paddle_dist.distributed.pipeline import PipelineParallel, split_layer
 from paddle_dist.distributed.recompute import recompute
 from paddle_dist.distributed.sharding import shard
 from paddle_dist.nn import lazy
-from paddle_dist.nn.layout import stepped
+from paddle_dist.nn.layout import is_held, stepped
 
 
 def plain_steps(run):
@@ -352,3 +365,35 @@ def test_a_rank_holds_its_share_and_a_few_units(stage, whole):
     for at_start, in_training in on_ranks(4, peaks_of_a_lazy_model, stage):
         assert at_start < whole + 16 / 4 + 3
         assert whole + 16 <= in_training < whole + 1.15 * 16 + 4
+
+
+def in_a_pipeline(stage, schedule, chunks):
+    mesh = mesh_of(pp=2, sharding=2) if stage else mesh_of()
+    model = build(guarded=bool(stage))
+    model.blocks.append(Block())
+    for block in model.blocks:
+        block.register_buffer("level", paddle.zeros([]))
+        block.register_forward_post_hook(lambda layer, inputs, y: _core.assign(layer.level, y.detach().mean()))
+    optimizer = make_optimizer("sgd", model)
+    split_layer(model, mesh, "blocks", chunks)
+    if stage:
+        shard(model, mesh, stage)
+
+    def loss_fn(logits, labels):
+        return nn.functional.cross_entropy(logits.flatten(0, 1), labels.flatten())
+
+    pipeline = PipelineParallel(model, mesh, schedule if stage else "1f1b", accumulate_steps=4, loss_fn=loss_fn)
+    for step in range(3):
+        ids = paddle.to_tensor(np.random.default_rng(step).integers(0, VOCABULARY, (8, 6)))
+        ids = ids.chunk(mesh.degree("sharding"))[mesh.index("sharding")]
+        pipeline.train_batch([ids[:, :-1], ids[:, 1:]], optimizer)
+    weights = {name: value.numpy() for name, value in gather_whole(dict(model.named_parameters()), mesh).items()}
+    return weights, [level.item() for level in model.buffers() if is_held(level)]
+
+
+@STAGES
+@pytest.mark.parametrize(("schedule", "chunks"), [("1F1B", 1), ("VPP", 2), ("ZBH1", 1)])
+def test_each_stage_of_a_pipeline_can_be_sharded(stage, schedule, chunks, device):
+    weights, levels = zip(*on_ranks(4, in_a_pipeline, stage, schedule, chunks), strict=True)
+    assert_alike(weights, [in_a_pipeline(0, schedule, 1)[0]] * 4)
+    assert levels[0] == levels[1] != levels[2] == levels[3]
