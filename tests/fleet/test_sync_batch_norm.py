@@ -11,6 +11,7 @@ import paddle_dist as paddle
 import paddle_dist.distributed as dist
 from paddle_dist import nn
 from paddle_dist.distributed import mesh as meshes
+from paddle_dist.distributed.pipeline import PipelineLayer, PipelineParallel, SplitPoint, split_layer
 from paddle_dist.distributed.recompute import recompute
 
 
@@ -103,3 +104,35 @@ def train_evaluate_and_reload(synchronise):
 def test_evaluation_is_the_same_on_every_rank_and_after_reloading(device, synchronise):
     first, *others = itertools.chain(*on_ranks(2, train_evaluate_and_reload, synchronise))
     np.testing.assert_equal(others, [first] * 3)
+
+
+def train_in_stages(kind, schedule):
+    paddle.seed(1)
+    layers = [nn.Linear(3, 3), nn.SyncBatchNorm(4), nn.Linear(3, 3), nn.SyncBatchNorm(4)]
+    before, mesh = meshes._current, meshes.Mesh({"pp": 2 if kind else 1})
+    meshes._current = mesh
+    try:
+        if kind == "list":
+            model = PipelineLayer(layers, 2, recompute_interval=1)
+        else:
+            model = split_layer(nn.Sequential(*layers), mesh, {"2": SplitPoint.BEGINNING})
+        pipe = PipelineParallel(model, mesh, schedule=schedule, accumulate_steps=2, loss_fn=nn.functional.mse_loss)
+        optimizer, data = (
+            paddle.optimizer.SGD(0.1, parameters=model.parameters()),
+            list(map(paddle.to_tensor, batch([6]))),
+        )
+        for _ in range(2):
+            pipe.train_batch(data, optimizer, scaler=paddle.amp.GradScaler(init_loss_scaling=8))
+        state = dist.gather_state_dict(model.state_dict())
+        return {key: x.numpy() for key, x in state.items()} | {"evaluation": pipe.eval_batch(data, True).numpy()}
+    finally:
+        meshes._current = before
+
+
+@pytest.mark.parametrize(("kind", "schedule"), [("split", "1F1B"), ("split", "ZBH1"), ("list", "ZBH1")])
+def test_each_stages_running_statistics_are_gathered(device, kind, schedule):
+    expected = train_in_stages(None, "1F1B")
+    for found in on_ranks(2, train_in_stages, kind, schedule):
+        assert found.keys() == expected.keys()
+        for key, value in expected.items():
+            np.testing.assert_allclose(found[key], value, rtol=1e-4, atol=1e-5, err_msg=key)

@@ -5,6 +5,7 @@ from typing import TypeAlias
 
 from paddle_dist import _core
 from paddle_dist.autocast import auto_cast
+from paddle_dist.autograd import no_grad
 from paddle_dist.tensor import Tensor, stack
 
 # Stacks every rank's tensor on a new first axis, differentiably.
@@ -67,10 +68,7 @@ def normalise(
             if gather:
                 own, (seen, mean, variance) = mean, _pooled(gather, count, mean, variance)
                 offset = own - mean
-            # A forward pass that runs inside backward is a repeat, as recompute makes, of one that has been counted.
-            if not (_core.backward_id() or x._shape_only):
-                for old, new in zip(map(Tensor.detach, running), (mean, variance), strict=True):
-                    _core.assign(old, old + (new.detach() - old) * ((1 - momentum) * seen))
+            _follow(running, (mean, variance), (1 - momentum) * seen)
         scale = _core.rsqrt(variance + epsilon)
         if weight is not None:
             scale = scale * weight
@@ -79,6 +77,16 @@ def normalise(
         scale = scale.reshape(shape)
         result = centred * scale if bias is None else _core.muladd(centred, scale, bias.reshape(shape))
         return result.astype(x.dtype)
+
+
+def _follow(running: tuple[Tensor, Tensor], batch: tuple[Tensor, Tensor], rate: Tensor | float) -> None:
+    if _core.backward_id():
+        return  # A forward pass inside backward, as recompute makes, repeats one that has been counted.
+    if batch[0]._shape_only and _core.segment_of(batch[0]) < 0:
+        return  # But another pipeline stage's write is made here too, since that tells whose the statistics are.
+    with no_grad():
+        for old, new in zip(running, batch, strict=True):
+            _core.assign(old, old + (new - old) * rate)
 
 
 def _channel_axis(call: str, x: Tensor, data_format: str, statistics: list[Tensor | None]) -> int:
