@@ -4,6 +4,10 @@ import math
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from paddle_dist.launch.config import Config
 
 
 class LaunchError(Exception):
@@ -23,6 +27,7 @@ class Job:
     timeout: float = 300.0
     env: Mapping[str, str] = field(default_factory=dict)
     exclude: Sequence[str] = ()
+    config: "Config | None" = None
 
     def __post_init__(self) -> None:
         for option, count in ("--nproc", self.nproc), ("--nodes", self.nodes):
@@ -35,6 +40,8 @@ class Job:
                 f"--gpus must list different indices from 0 up, not {','.join(map(str, self.gpus))}; "
                 "to put several ranks on a card, raise --nproc."
             )
+        if self.config and self.nproc:
+            self.config.require_fit(self.nproc * (self.nodes or 1))
         if self.exclude and not self.uses_ray:
             raise LaunchError("--exclude needs --nodes: a job on one machine ships no files.")
         if not os.path.exists(self.script):

@@ -1,5 +1,6 @@
 """From the nodes that a job was given to the command and the environment of each rank."""
 
+import json
 import os
 import socket
 from collections import Counter
@@ -10,6 +11,7 @@ from paddle_dist.launch.console import terminal_sizes
 from paddle_dist.launch.hardware import usable_cores, visible_gpus
 from paddle_dist.launch.job import Job, LaunchError
 from paddle_dist.launch.messages import Start
+from paddle_dist.launch.options import STRATEGY_VARIABLE
 
 _MOST_RANKS_PER_CORE = 32
 # The beginnings of the names of the variables that follow from a rank's place.
@@ -66,6 +68,10 @@ def place(job: Job, script: str, hosts: Sequence[Host], folder: str | None) -> l
     choice = range(min(len(host.gpus) for host in hosts)) if job.gpus is None else job.gpus
     nproc = job.nproc or len(choice) or 1
     world_size = nproc * len(hosts)
+    env = dict(job.env)
+    if job.config:
+        job.config.require_fit(world_size)
+        env[STRATEGY_VARIABLE] = json.dumps(job.config.strategy)
     gpu_of = [choice[local % len(choice)] for local in range(nproc)] if choice else []
     nodes_on = Counter(host.machine for host in hosts)
     ranks_on = Counter((host.machine, host.gpus[gpu]) for host in hosts for gpu in gpu_of)
@@ -102,7 +108,7 @@ def place(job: Job, script: str, hosts: Sequence[Host], folder: str | None) -> l
                 own["CUDA_VISIBLE_DEVICES"] = ""
             if cards_are_shared:  # NCCL refuses two ranks on a card unless it takes them for different hosts
                 own["NCCL_HOSTID"] = f"{host.machine}-rank{rank}"
-            environments[rank] = dict(job.env) | {name: str(own[name]) for name in own}
+            environments[rank] = env | {name: str(own[name]) for name in own}
         terminals = terminal_sizes(world_size)
         plans.append(Start(script, list(job.args), folder, len(hosts), defaults, environments, terminals))
     return plans

@@ -5,10 +5,13 @@ import os
 import signal
 import sys
 
+from paddle_dist.launch.job import Job, LaunchError
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.usage = "%(prog)s [options] script.py [args ...]"
     add = parser.add_argument
+    add("--config", metavar="FILE", help="a YAML file with the job's layout; the options below override it")
     add("--nproc", type=int, metavar="P", help="ranks on each node (default: its GPUs, or 1 with none)")
     add("--nodes", type=int, metavar="N", help="run on N nodes of a Ray cluster")
     add(
@@ -21,7 +24,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add(
         "--timeout",
         type=float,
-        default=os.environ.get("PADDLE_DIST_TIMEOUT", "300"),
         metavar="SECONDS",
         help="how long a rank waits for another (default: $PADDLE_DIST_TIMEOUT, or 300)",
     )
@@ -53,14 +55,31 @@ def _variable(text: str) -> tuple[str, str]:
     return name, value if has_value else os.environ[name]
 
 
+def _default_timeout() -> float:
+    text = os.environ.get("PADDLE_DIST_TIMEOUT") or "300"
+    try:
+        return float(text)
+    except ValueError:
+        raise LaunchError(f"PADDLE_DIST_TIMEOUT must be a number of seconds, not {text!r}.") from None
+
+
 def run(options: argparse.Namespace) -> int:
-    from paddle_dist.launch.job import Job, LaunchError
     from paddle_dist.launch.run import run
 
     command = options.command[1:] if options.command[:1] == ["--"] else options.command
     try:
         if not command:
             raise LaunchError("name the script to run, as in: paddle-dist launch --nproc 2 train.py")
+        config = None
+        if options.config is not None:
+            from paddle_dist.launch.config import read_config
+
+            config = read_config(options.config)
+            for name, value in config.launch.items():
+                if getattr(options, name) is None:
+                    setattr(options, name, value)
+            if options.nproc is None and (ranks := config.ranks()):
+                options.nproc = max(ranks // max(options.nodes or 1, 1), 1)
         job = Job(
             script=command[0],
             args=command[1:],
@@ -68,9 +87,10 @@ def run(options: argparse.Namespace) -> int:
             nodes=options.nodes,
             address=options.address,
             gpus=options.gpus,
-            timeout=options.timeout,
+            timeout=_default_timeout() if options.timeout is None else options.timeout,
             env=dict(options.env),
             exclude=options.exclude,
+            config=config,
         )
         return run(job)
     except LaunchError as error:

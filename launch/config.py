@@ -1,0 +1,105 @@
+"""Reads a job's layout from a YAML file."""
+
+import contextlib
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import yaml
+
+from paddle_dist.launch.job import LaunchError
+from paddle_dist.launch.options import DEGREES, STRATEGY, Option, Table, degrees_for, unknown
+
+_LAUNCH: Table = {
+    "nodes": Option(1, least=1),
+    "nproc": Option(1, least=1),
+    "address": Option(""),
+    "timeout": Option(300.0, least=1e-3),
+}
+_FILE: Table = {**_LAUNCH, **STRATEGY}
+_LARGEST = 1 << 20
+
+
+@dataclass(frozen=True)
+class Config:
+    """Only what the file sets: the launcher's own options, and those of DistributedStrategy."""
+
+    path: str
+    launch: Mapping[str, Any]
+    strategy: Mapping[str, Any]
+
+    def ranks(self) -> int | None:
+        """How many the degrees call for, if they are all given."""
+        hybrid = self.strategy.get("hybrid_configs", {})
+        return math.prod(hybrid.get(key, 1) for key in DEGREES) if hybrid.get("dp_degree", -1) > 0 else None
+
+    def require_fit(self, world: int) -> None:
+        try:
+            degrees_for(self.strategy, world)
+        except ValueError as error:
+            raise LaunchError(f"{self.path}: {error}") from None
+
+
+def read_config(path: str) -> Config:
+    try:
+        with open(path, "rb") as file:
+            data = file.read(_LARGEST + 1)
+        if len(data) > _LARGEST:
+            raise LaunchError(f"{path} is over 1 MiB, which is too large for a config.")
+        root = yaml.compose(data, yaml.SafeLoader)
+    except OSError as error:
+        raise LaunchError(f"cannot read the config {path}: {error.strerror}.") from None
+    except yaml.MarkedYAMLError as error:
+        line = error.problem_mark.line + 1 if error.problem_mark else 1
+        raise LaunchError(f"{path}, line {line}: this is not YAML: {error.problem}.") from None
+    except (yaml.YAMLError, RecursionError) as error:
+        raise LaunchError(f"{path} is not YAML text in UTF-8: {str(error).splitlines()[0]}.") from None
+    if root is None:
+        raise LaunchError(f"{path} sets nothing; see configs/ for examples.")
+    values = _section(path, root, _FILE, "")
+    return Config(path, {key: values.pop(key) for key in _LAUNCH if key in values}, values)
+
+
+def _refuse(path: str, node: yaml.Node, name: str, problem: str) -> LaunchError:
+    return LaunchError(f"{path}, line {node.start_mark.line + 1}: {name} {problem}{'.' * (problem[-1] != '?')}")
+
+
+def _section(path: str, node: yaml.Node, table: Table, prefix: str) -> dict[str, Any]:
+    if node.tag.endswith(":null"):  # Every line of the section is commented out.
+        return {}
+    if not isinstance(node, yaml.MappingNode):
+        raise _refuse(
+            path, node, prefix[:-1] or "the file", f"must hold lines of 'key: value', such as {next(iter(table))}"
+        )
+    values: dict[str, Any] = {}
+    for key_node, value_node in node.value:
+        key = key_node.value if isinstance(key_node, yaml.ScalarNode) else "a list or mapping"
+        if key not in table:
+            raise _refuse(path, key_node, prefix + key, unknown(key, table, _FILE))
+        if key in values:
+            raise _refuse(path, key_node, prefix + key, "is set twice; keep one")
+        option = table[key]
+        if not isinstance(option, Option):
+            values[key] = _section(path, value_node, option, f"{prefix}{key}.")
+            continue
+        try:
+            values[key] = option.checked(_value(value_node, type(option.default)))
+        except ValueError as error:
+            raise _refuse(path, key_node, prefix + key, str(error)) from None
+    return values
+
+
+def _value(node: yaml.Node, kind: type) -> Any:
+    """Reads the text as the option's own type. YAML 1.1 would take 1e-4 for a word, and 010 for eight."""
+    if isinstance(node, yaml.SequenceNode) and all(isinstance(item, yaml.ScalarNode) for item in node.value):
+        return [item.value for item in node.value]
+    if not isinstance(node, yaml.ScalarNode):
+        raise ValueError("must be a single value, or a list of words")
+    if kind is bool:
+        return yaml.SafeLoader.bool_values.get(node.value.lower(), node.value)
+    if kind in (int, float):
+        with contextlib.suppress(ValueError):
+            number = float(node.value)
+            return int(number) if kind is int and number.is_integer() else number
+    return node.value
