@@ -45,7 +45,7 @@ def decorate(
     half = half_dtype("decorate", dtype)
     if save_dtype is not None and not to_dtype(save_dtype).is_floating_point:
         raise ValueError(f"decorate: save_dtype={save_dtype!r} must be a floating-point dtype or None.")
-    for model in _listed(models) or [models]:
+    for model in [models] if models is None else _listed(models):
         if not isinstance(model, Layer):
             raise TypeError(f"decorate: models must be a Layer or a list of them, not a {type(model).__name__}.")
     # Through any wrappers, which pass on reads of an attribute but not writes.

@@ -102,7 +102,7 @@ class AmpScaler:
         self._found_inf = overflowed
 
     def _unscale(self, optimizer: Optimizer) -> None:
-        if not self._enable:
+        if not self._enable or optimizer._merge.waits():
             return
         if (state := self._state_of(optimizer)) is not OptimizerState.INIT:
             raise RuntimeError(
@@ -118,7 +118,7 @@ class AmpScaler:
                     grad.multiply_(1 / self._factor)
 
     def _step(self, optimizer: Optimizer) -> None:
-        if not self._enable:
+        if not self._enable or optimizer._merge.waits():
             return optimizer.step()
         state = self._state_of(optimizer)
         if state is OptimizerState.STEPPED:
@@ -134,6 +134,8 @@ class AmpScaler:
                 self._unscale(optimizer)
             if not (overflowed := self._checked[id(optimizer._parameter_list)][1]):
                 optimizer.step()
+        if overflowed:
+            optimizer._merge.release(optimizer._parameter_list)
         self._note(optimizer, OptimizerState.STEPPED, overflowed)
         if not self._use_dynamic_loss_scaling:  # A fixed scale needs no update().
             del self._checked[id(optimizer._parameter_list)]

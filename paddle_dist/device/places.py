@@ -2,6 +2,7 @@
 
 import os
 import re
+import warnings
 from typing import TypeAlias
 
 from paddle_dist import _core
@@ -83,6 +84,12 @@ def current() -> int:
     global _default
     if _default is None:
         _default = _own_gpu() if is_compiled_with_cuda() else CPU
+        if _default == CPU and _core.gpu_count():
+            warnings.warn(
+                "There is a GPU, but NVIDIA's libraries were not found, so tensors go to the CPU. Install paddle-dist "
+                "with its `cuda` extra, or call set_device('cpu').",
+                stacklevel=2,
+            )
     return _default
 
 

@@ -11,6 +11,7 @@ from paddle_dist.nn import ClipGradByGlobalNorm, Parameter
 from paddle_dist.nn.layout import is_held, keepers_of, mesh_of, stepped
 from paddle_dist.optimizer import paddle_state, state
 from paddle_dist.optimizer.lr import LRScheduler
+from paddle_dist.optimizer.merge import Merge
 from paddle_dist.optimizer.state import Slot
 from paddle_dist.regularizer import L2Decay
 from paddle_dist.tensor import Tensor
@@ -112,6 +113,7 @@ class Optimizer:
         self._param_groups: list[Options] = []
         self._slots: dict[int, Slot] = {}  # By position in _parameter_list.
         self._plans: dict[int, Plan] = {}  # By group.
+        self._merge = Merge()
         given = [] if parameters is None or isinstance(parameters, Tensor | Mapping) else self._in_order(parameters)
         if not given:
             raise ValueError(
@@ -198,7 +200,7 @@ class Optimizer:
 
     def clear_grad(self, set_to_zero: bool = True) -> None:
         """Forgets the gradients. They then read as zeros, or without `set_to_zero` as None, which step() skips."""
-        for param in self._parameter_list:
+        for param in () if self._merge.held else self._parameter_list:
             param.clear_grad(set_to_zero)
 
     clear_gradients = clear_grad
@@ -209,10 +211,14 @@ class Optimizer:
 
     def step(self) -> None:
         """Updates every parameter that has a gradient and is not frozen."""
-        self._step(1.0)
+        if self._merge.waits():
+            self._merge.hold(self._parameter_list)
+        else:
+            self._step(1.0)
 
     def _step(self, loss_scale: float) -> None:
         """The gradients are `loss_scale` times too large. The update divides by it as it reads them."""
+        loss_scale *= self._merge.release(self._parameter_list)
         rate, keepers = self.get_lr(), keepers_of(self._parameter_list)
         for keeper in keepers:
             keeper.before_step()

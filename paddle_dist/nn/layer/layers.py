@@ -283,7 +283,8 @@ class Layer:
 
     def clear_gradients(self, set_to_zero: bool = True) -> None:
         for parameter in self.parameters():
-            parameter.clear_grad(set_to_zero)
+            if "_merging" not in vars(parameter):
+                parameter.clear_grad(set_to_zero)
 
     # Moving and casting.
 
