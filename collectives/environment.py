@@ -10,6 +10,8 @@ _RANK = ("PADDLE_TRAINER_ID", "PMI_RANK", "OMPI_COMM_WORLD_RANK")
 _SIZE = ("PADDLE_TRAINERS_NUM", "PMI_SIZE", "OMPI_COMM_WORLD_SIZE")
 _LOCAL_RANK = ("PADDLE_RANK_IN_NODE", "MPI_LOCALRANKID", "OMPI_COMM_WORLD_LOCAL_RANK")
 
+_data_share: tuple[int, int] | None = None
+
 
 def _count(names: tuple[str, ...], default: int) -> int:
     for name in names:
@@ -26,6 +28,16 @@ def rank() -> int:
 
 def size() -> int:
     return max(1, _count(_SIZE, 1))
+
+
+def data_share() -> tuple[int, int]:
+    """Which share of each batch is this rank's, and how many shares there are. A mesh gives several ranks the same."""
+    return _data_share or (rank(), size())
+
+
+def set_data_share(index: int, count: int) -> None:
+    global _data_share
+    _data_share = index, count
 
 
 def local_rank() -> int:

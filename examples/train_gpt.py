@@ -1,7 +1,8 @@
 """Trains a small GPT on the bytes of a text, and then lets it write.
 
-python examples/train_gpt.py                                # on Python's own reference manual
-paddle-dist launch --nproc 2 examples/train_gpt.py          # the same batches, split over two processes
+python examples/train_gpt.py                                          # on Python's own reference manual
+paddle-dist launch --nproc 2 examples/train_gpt.py                    # the same batches, split over two processes
+paddle-dist launch --config configs/3d.yaml examples/train_gpt.py     # and from any other layout
 python examples/train_gpt.py --data book.txt --steps 5000 --prompt "Once upon a time"
 """
 
@@ -20,6 +21,7 @@ import paddle_dist as paddle
 import paddle_dist.distributed as dist
 import paddle_dist.nn.functional as F
 from paddle_dist import Tensor, nn
+from paddle_dist.distributed import fleet
 from paddle_dist.io import DataLoader, Dataset, DistributedBatchSampler
 from paddle_dist.optimizer.lr import CosineAnnealingDecay, LinearWarmup
 
@@ -45,7 +47,7 @@ class Block(nn.Layer):
     def forward(self, x: Tensor) -> Tensor:
         batch, length, _ = x.shape
         q, k, v = self.qkv(self.attention_norm(x)).reshape([batch, length, 3, self.heads, -1]).unbind(2)
-        mixed: Tensor = self.out(F.scaled_dot_product_attention(q, k, v, is_causal=True).reshape(x.shape))
+        mixed: Tensor = self.out(F.scaled_dot_product_attention(q, k, v, is_causal=True).flatten(2))
         x = x + mixed
         update: Tensor = self.down(F.gelu(self.up(self.mlp_norm(x)), approximate=True))
         return x + update
@@ -68,6 +70,20 @@ class GPT(nn.Layer):
         x = self.tokens(ids) + self.positions.weight[: ids.shape[1]]
         scores: Tensor = self.head(self.norm(self.blocks(x)))
         return scores
+
+
+# Where the model splits, if the job's layout has tensor or pipeline parallelism.
+SPLITS = {
+    "mp_config": {
+        "parallelize_plan": {
+            "blocks.*.qkv": dist.ColWiseParallel(parts=3),
+            "blocks.*.out": dist.RowWiseParallel(),
+            "blocks.*.up": dist.ColWiseParallel(),
+            "blocks.*.down": dist.RowWiseParallel(),
+        }
+    },
+    "pp_config": {"split_spec": "blocks"},
+}
 
 
 class Windows(Dataset[tuple[NDArray[np.int64], NDArray[np.int64]]]):
@@ -98,16 +114,19 @@ def total(value: Tensor) -> float:
     return float(value)
 
 
-def loss_of(model: nn.Layer, ids: Tensor, targets: Tensor) -> Tensor:
-    with paddle.amp.auto_cast(enable=paddle.get_device() != "cpu", dtype="bfloat16"):
-        return F.cross_entropy(model(ids), targets)
+def batch_shares() -> int:
+    """Ranks that split the model between them work on the same windows. The others each take a share of the batch."""
+    groups = fleet.get_hybrid_communicate_group()
+    shares: int = groups.get_data_parallel_world_size() * groups.get_sharding_parallel_world_size()
+    return shares
 
 
 def train(model: GPT, text: Text, args: argparse.Namespace) -> None:
-    ranks = dist.get_world_size()
+    trainer = fleet.distributed_model(model, loss_fn=F.cross_entropy, config=SPLITS)
+
     # Steps of the golden ratio spread any run of windows evenly over the text, with no shuffled list to keep.
     windows = Windows(text, model.context, args.steps * args.batch_size, stride=len(text) * (math.sqrt(5) - 1) / 2)
-    loader = DataLoader(windows, batch_sampler=DistributedBatchSampler(windows, args.batch_size // ranks))
+    loader = DataLoader(windows, batch_sampler=DistributedBatchSampler(windows, args.batch_size // batch_shares()))
 
     warmup = args.steps // 5
     decay = CosineAnnealingDecay(args.learning_rate, args.steps - warmup)
@@ -122,19 +141,15 @@ def train(model: GPT, text: Text, args: argparse.Namespace) -> None:
         apply_decay_param_fun=lambda name: name in matrices,
         grad_clip=nn.ClipGradByGlobalNorm(1.0),
     )
-    replica = paddle.DataParallel(model)
+    fleet.distributed_optimizer(optimizer)
 
     began = time.perf_counter()
     # disable=None draws the bar only on a terminal.
     with tqdm(loader, unit="step", leave=False, dynamic_ncols=True, disable=dist.get_rank() > 0 or None) as bar:
-        for step, (ids, targets) in enumerate(bar, 1):
-            loss = loss_of(replica, ids, targets)
-            loss.backward()
-            optimizer.step()
-            optimizer.clear_grad()
-            schedule.step()
+        for step, batch in enumerate(bar, 1):
+            loss = trainer.train_batch(batch, optimizer, schedule)
             if step in (1, args.steps) or step % max(1, args.steps // 10) == 0:
-                mean = total(loss) / ranks
+                mean = total(loss) / dist.get_world_size()
                 if not math.isfinite(mean):
                     sys.exit(f"training has diverged by step {step}; try a lower --learning-rate")
                 speed = step * args.batch_size * model.context / (time.perf_counter() - began)
@@ -145,8 +160,9 @@ def validate(model: GPT, text: Text, batch_size: int) -> float:
     """The mean loss on windows that do not overlap. Each is seen once, by one rank."""
     windows = Windows(text, model.context, (len(text) - 1) // model.context, stride=model.context)
     losses = paddle.zeros([])
-    for ids, targets in DataLoader(windows, batch_sampler=DistributedBatchSampler(windows, batch_size, pad=False)):
-        losses += loss_of(model, ids, targets) * len(ids)
+    sampler = DistributedBatchSampler(windows, batch_size, dist.get_world_size(), dist.get_rank(), pad=False)
+    for ids, targets in DataLoader(windows, batch_sampler=sampler):
+        losses += F.cross_entropy(model(ids), targets) * len(ids)
     return total(losses) / len(windows)
 
 
@@ -204,24 +220,30 @@ def parse_arguments() -> argparse.Namespace:
             parser.error(f"{flag} must be above 0, not {value}")
     if args.width % args.heads:
         parser.error(f"--width {args.width} must be a multiple of --heads {args.heads}")
-    if args.batch_size % (ranks := dist.get_world_size()):
+    if args.batch_size % (ranks := batch_shares()):
         parser.error(f"--batch-size {args.batch_size} does not split over {ranks} ranks; make it a multiple of {ranks}")
     return args
 
 
 def main() -> GPT:
+    strategy = fleet.DistributedStrategy()  # Data parallel, unless `launch --config` says otherwise.
+    if "amp" not in strategy and paddle.get_device() != "cpu":
+        strategy.amp, strategy.amp_configs = True, {"dtype": "bfloat16"}
+    fleet.init(is_collective=True, strategy=strategy)
     args = parse_arguments()
-    dist.init_parallel_env()
     text = python_manual() if args.data is None else args.data
     held_out = min(len(text) // 10, LONGEST_VALIDATION)
     training, validation = text[:-held_out], text[-held_out:]
 
     paddle.seed(args.seed)
-    model = GPT(args.layers, args.width, args.heads, context=min(args.context, held_out - 1))
+    with paddle.LazyGuard():  # No memory yet: each rank will make only its own part of `split`.
+        split, model = (GPT(args.layers, args.width, args.heads, min(args.context, held_out - 1)) for _ in range(2))
     size, ranks = sum(parameter.size for parameter in model.parameters()), dist.get_world_size()
     say(f"{size:,} parameters, {len(training):,} bytes of text, {ranks} x {paddle.get_device().partition(':')[0]}")
-    train(model, training, args)
+    train(split, training, args)
 
+    # This model is small, so every rank can have all of it to evaluate.
+    model.set_state_dict(dist.gather_state_dict(split.state_dict()))
     model.eval()
     with paddle.no_grad():
         loss = validate(model, validation, args.batch_size)

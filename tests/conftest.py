@@ -1,6 +1,7 @@
 import pytest
 
 import paddle_dist as paddle
+from paddle_dist.distributed import mesh
 
 DEVICES = ["cpu", "gpu"] if paddle.is_compiled_with_cuda() else ["cpu"]
 
@@ -10,6 +11,7 @@ def _defaults():
     paddle.set_device("cpu")
     paddle.set_default_dtype("float32")
     paddle.seed(0)
+    mesh.deactivate()
 
 
 @pytest.fixture(params=DEVICES)

@@ -21,6 +21,7 @@ from multiprocessing.connection import Connection, wait
 from pathlib import Path
 
 import paddle_dist as paddle
+from paddle_dist.distributed import mesh
 
 TESTS = Path(__file__).resolve().parent
 DEADLINE = 100
@@ -132,6 +133,7 @@ def _unpack(packed):
     tests, device, task = pickle.loads(packed)
     paddle.set_device(device)
     paddle.seed(0)
+    mesh.deactivate()
 
     class Unpickler(pickle.Unpickler):
         def find_class(self, module, name):

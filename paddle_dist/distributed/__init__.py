@@ -1,7 +1,7 @@
 """Training on several processes: groups of ranks, the calls between them, and data parallelism."""
 
 from paddle_dist._core import comm as _comm
-from paddle_dist.distributed import communication, parallel, pipeline, sharding, stream, sync_batch_norm
+from paddle_dist.distributed import communication, fleet, parallel, pipeline, sharding, stream, sync_batch_norm
 from paddle_dist.distributed.communication import (
     ReduceOp,
     all_gather,
@@ -44,8 +44,19 @@ from paddle_dist.distributed.objects import (
 )
 from paddle_dist.distributed.parallel import ParallelMode, gloo_barrier, gloo_init_parallel_env, gloo_release
 from paddle_dist.distributed.pipeline import SplitPoint
+from paddle_dist.distributed.process_mesh import ProcessMesh, get_mesh, parallelize, set_mesh
 from paddle_dist.distributed.spawning import spawn
 from paddle_dist.distributed.task import Task
+from paddle_dist.distributed.tensor_parallel import (
+    ColWiseParallel,
+    PrepareLayerInput,
+    PrepareLayerOutput,
+    RowWiseParallel,
+    SequenceParallelBegin,
+    SequenceParallelDisable,
+    SequenceParallelEnable,
+    SequenceParallelEnd,
+)
 from paddle_dist.distributed.token_mean import TokenMean
 
 sync_batch_norm.install()
@@ -58,6 +69,7 @@ MismatchError = _comm.MismatchError
 RankLostError = _comm.RankLostError
 
 __all__ = [
+    "ColWiseParallel",
     "CollectiveError",
     "CollectiveTimeoutError",
     "DataParallel",
@@ -67,8 +79,16 @@ __all__ = [
     "P2POp",
     "ParallelEnv",
     "ParallelMode",
+    "PrepareLayerInput",
+    "PrepareLayerOutput",
+    "ProcessMesh",
     "RankLostError",
     "ReduceOp",
+    "RowWiseParallel",
+    "SequenceParallelBegin",
+    "SequenceParallelDisable",
+    "SequenceParallelEnable",
+    "SequenceParallelEnd",
     "SplitPoint",
     "Task",
     "TokenMean",
@@ -82,10 +102,12 @@ __all__ = [
     "broadcast",
     "broadcast_object_list",
     "destroy_process_group",
+    "fleet",
     "gather",
     "gather_state_dict",
     "get_backend",
     "get_group",
+    "get_mesh",
     "get_rank",
     "get_world_size",
     "gloo_barrier",
@@ -98,6 +120,7 @@ __all__ = [
     "isend",
     "new_group",
     "parallel",
+    "parallelize",
     "pipeline",
     "recv",
     "recv_object_list",
@@ -107,6 +130,7 @@ __all__ = [
     "scatter_object_list",
     "send",
     "send_object_list",
+    "set_mesh",
     "sharding",
     "spawn",
     "stream",

@@ -1,17 +1,21 @@
 """Data parallelism: every rank holds the whole model, and trains it on its own part of each batch."""
 
 import contextlib
-from collections.abc import Iterator, Sequence
-from typing import Any
+import weakref
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, cast
 
 from paddle_dist import _core
 from paddle_dist.collectives import Communicator
 from paddle_dist.distributed import replicas
 from paddle_dist.distributed.communication import all_reduce
 from paddle_dist.distributed.groups import Group, get_rank, init_parallel_env
+from paddle_dist.distributed.mesh import DATA_AXES, Mesh, current_mesh
 from paddle_dist.distributed.reducer import Reducer
+from paddle_dist.distributed.step import Listener
 from paddle_dist.nn import Layer
 from paddle_dist.nn.layer.wrapper import Wrapper
+from paddle_dist.nn.layout import is_held, layout_of
 from paddle_dist.tensor import Tensor
 
 _ABSENCE = (
@@ -47,10 +51,10 @@ class DataParallel(Wrapper):
             )
         if group is not None and not (isinstance(group, Group) and group.is_member()):
             raise ValueError(f"DataParallel: group={group!r} must be a Group that includes this rank, {get_rank()}.")
-        self.group = group or init_parallel_env()
+        self.group = _replica_group(layers, group)
         self.find_unused_parameters = find_unused_parameters
         self._limits = comm_buffer_size * 2**20, last_comm_buffer_size * 2**20
-        self._replica: _Replica | None = None
+        self._replica: Replica | None = None
         self._follow_model()
 
     def forward(self, *inputs: Any, **kwargs: Any) -> Any:
@@ -61,7 +65,7 @@ class DataParallel(Wrapper):
     def _follow_model(self) -> None:
         if self.group.communicator and self.group.nranks > 1:
             if self._replica is None:
-                self._replica = _Replica(self.group.communicator, self._limits)
+                self._replica = Replica(self.group.communicator, self._limits, current_mesh())
             self._replica.follow(self._layers)
 
     @contextlib.contextmanager
@@ -79,14 +83,44 @@ class DataParallel(Wrapper):
         """Nothing, for scripts that still call this: backward has done it."""
 
 
+def _replica_group(model: Layer, group: Group | None) -> Group:
+    """By default all ranks; for a model that is split, the ranks that hold the same part of it."""
+    layouts = [layout for parameter in model.parameters() if (layout := layout_of(parameter))]
+    if not layouts:
+        return group or init_parallel_env()
+    mesh = cast(Mesh, layouts[0].mesh)
+    if group and not set(group.ranks) <= set(mesh.along(*DATA_AXES)):
+        raise ValueError(
+            f"DataParallel: ranks {group.ranks} hold different parts of this model, whose gradients cannot be "
+            f"averaged. This rank's replicas are {mesh.along(*DATA_AXES)}; leave out group= to use them."
+        )
+    return group or mesh.group(*DATA_AXES)
+
+
+def replicate(model: Layer, mesh: Mesh, bucket_mib: float = 25, last_bucket_mib: float = 1) -> "Replica | None":
+    """Makes `model` itself average its gradients over the mesh's data axes, as DataParallel would."""
+    ranks = mesh.group(*DATA_AXES).communicator
+    if ranks is None or ranks.size == 1:
+        return None
+    replica = vars(model)["_replica"] = Replica(ranks, (bucket_mib * 2**20, last_bucket_mib * 2**20), mesh)
+    replica.follow(model)
+    model.register_forward_pre_hook(_follow)
+    return replica
+
+
+def _follow(model: Layer, inputs: object) -> None:
+    if _core.is_grad_enabled() and (replica := vars(model)["_replica"]):
+        replica.follow(model)
+
+
 def _layout_of(parameters: Sequence[Tensor]) -> list[tuple[object, ...]]:
     return [(id(p), p.dtype, p._device, p.size, p.stop_gradient or bool(Reducer.of(p))) for p in parameters]
 
 
-class _Replica:
+class Replica(Listener):
     """This rank's copy of a model, as parameters are frozen, thawed, cast or added."""
 
-    def __init__(self, group: Communicator, limits: tuple[float, float]) -> None:
+    def __init__(self, group: Communicator, limits: tuple[float, float], mesh: Mesh | None) -> None:
         # Its own communicator: ranks reach a bucket at different points of backward, among the model's other calls.
         self._ranks = group.subgroup(range(group.size), "DataParallel", absence=_ABSENCE, purpose="DataParallel")
         self._limits = limits
@@ -95,12 +129,17 @@ class _Replica:
         self._own: Reducer | None = None
         self._reducers: set[Reducer] = set()
         self._pauses = 0
+        self._model: Callable[[], Layer | None] = lambda: None
+        self._accumulation = contextlib.ExitStack()
+        if mesh:
+            mesh.step.add(self)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(None), ()  # a copy of the model makes its own
 
     def follow(self, model: Layer) -> None:
-        parameters = model.parameters()
+        self._model = weakref.ref(model)
+        parameters = list(filter(is_held, model.parameters()))
         if _layout_of(parameters) != self._layout:
             self._rebuild(model)
             self._parameters, self._layout = list(parameters), _layout_of(parameters)
@@ -114,7 +153,9 @@ class _Replica:
         for parameter in model.parameters():
             if getattr(parameter, "no_sync", False):  # Its gradient can overflow on one rank alone: see GradScaler.
                 vars(parameter)["_replica"] = self
-        shared = [(name, p) for name, p in model.named_parameters() if not getattr(p, "no_sync", False)]
+        shared = [(name, p) for name, p in model.named_parameters() if is_held(p) and not getattr(p, "no_sync", False)]
+        for _, parameter in shared:
+            parameter.initialize()
         buffers = [(path, getattr(layer, name)) for path, layer, name in replicas.saved_buffers(model)]
         replicas.require_alike(self._ranks, [*shared, *buffers])
         known = set(map(id, self._parameters))
@@ -138,6 +179,21 @@ class _Replica:
         self._own.after_reduction.append(replicas.BufferSync(model, self._ranks))
         self._reducers.add(self._own)
         self._hold(self._pauses)
+
+    def accumulation_begins(self) -> None:
+        if model := self._model():
+            self.follow(model)
+        if self._own:
+            self._own.reduced = False
+        self._accumulation.enter_context(self.paused())
+
+    def last_backward_begins(self) -> None:
+        self._accumulation.close()
+
+    def accumulation_ends(self, failed: bool) -> None:
+        self._accumulation.close()
+        if self._own and not (failed or self._own.paused or self._own.reduced):
+            self._own.reduce()
 
     @contextlib.contextmanager
     def paused(self) -> Iterator[None]:

@@ -5,6 +5,7 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
+from paddle_dist.collectives import environment
 from paddle_dist.distributed.communication import all_reduce
 from paddle_dist.distributed.groups import Group, get_rank, get_world_size, init_parallel_env, named_group
 from paddle_dist.distributed.step import Step
@@ -81,6 +82,7 @@ class Mesh:
         _current = self
         # Ranks along mp hold copies of the same activations, and must drop out the same elements of them.
         random.masks.lane = self.rank_at(mp=0)
+        environment.set_data_share(self.index(*DATA_AXES), self.degree(*DATA_AXES))
         return self
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
@@ -96,6 +98,14 @@ _current: Mesh | None = None
 def current_mesh() -> Mesh | None:
     """The mesh of the latest fleet.init(), if there has been one."""
     return _current
+
+
+def deactivate() -> None:
+    """Undoes Mesh.activate()."""
+    global _current
+    _current = None
+    random.masks.lane = get_rank()
+    environment.set_data_share(get_rank(), get_world_size())
 
 
 def even_part(size: int, count: int, index: int) -> range:

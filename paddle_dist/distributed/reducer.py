@@ -78,6 +78,7 @@ class Reducer:
     def __init__(self, parameters: Sequence[Tensor], ranks: Communicator, limit: float, last_limit: float) -> None:
         self.ranks = ranks
         self.paused = 0
+        self.reduced = False  # Set by each reduction, for whoever cleared it to see.
         self.after_reduction: list[Callable[[], object]] = []
         self._parameters = list(parameters)
         layout = zlib.crc32(repr([(parameter.shape, parameter.dtype.label) for parameter in parameters]).encode())
@@ -118,6 +119,11 @@ class Reducer:
             hook.remove()
             _core.set_grad_buffer(parameter, None)
             del vars(parameter)["_reducer"]
+
+    def reduce(self) -> None:
+        """Averages the gradients now, outside any backward pass."""
+        self._abandon_pass()
+        self._finish()
 
     def _on_gradient(self, index: int) -> None:
         if self._pass != _core.backward_id():
@@ -169,6 +175,7 @@ class Reducer:
                     _core.set_grad_buffer(parameter, view)
                     parameter.grad = view
         self._reset()
+        self.reduced = True
         for callback in self.after_reduction:
             callback()
 

@@ -3,14 +3,18 @@
 import itertools
 from collections import defaultdict
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
 from paddle_dist import _core
 from paddle_dist.collectives import Buffer, Communicator, ReduceOp
+from paddle_dist.distributed.communication import broadcast
+from paddle_dist.distributed.forwards import map_tensors
+from paddle_dist.distributed.groups import Group
 from paddle_dist.distributed.objects import gather_objects
 from paddle_dist.distributed.task import buffer_of, run_recorded
-from paddle_dist.nn import Layer
+from paddle_dist.nn import Layer, lazy
 from paddle_dist.tensor import Tensor
 
 # Tensors of up to this many elements travel together; a larger one travels alone, with no copy.
@@ -36,8 +40,25 @@ def require_alike(ranks: Communicator, tensors: Sequence[tuple[str, Tensor]], ca
 
 def copy_from_first(ranks: Communicator, tensors: Sequence[Tensor]) -> None:
     """Gives every member the first member's values. Another pipeline stage's tensors have none, and are left out."""
-    tensors = [tensor for tensor in tensors if not tensor._shape_only]
-    _core.host_call("broadcast", lambda: _broadcast(ranks, tensors), tensors, tensors)
+    real = [tensor for tensor in tensors if not tensor._shape_only]
+    _core.host_call("broadcast", lambda: _broadcast(ranks, real), real, real)
+    # A lazy parameter has no values yet, only the random states that it will draw them from.
+    if states := [state for tensor in tensors for state in lazy.random_states(tensor)]:
+        for own, first in zip(states, gather_objects(ranks, states, "broadcast of seeds")[0], strict=True):
+            own[:] = first
+
+
+def from_first(value: Any, group: Group) -> Any:
+    """`value`, with the first member's values in each tensor of it that needs no gradient."""
+
+    def shared(tensor: Tensor) -> Tensor:
+        if not tensor.stop_gradient:
+            return tensor
+        tensor = tensor.clone()
+        broadcast(tensor, group.ranks[0], group)
+        return tensor
+
+    return map_tensors(value, shared)
 
 
 def _broadcast(ranks: Communicator, tensors: Sequence[Tensor]) -> None:

@@ -2,12 +2,12 @@
 
 import itertools
 import operator
-import os
 from collections.abc import Iterable, Iterator, Sequence, Sized
 from typing import Any, Generic, TypeVar
 
 import numpy as np
 
+from paddle_dist.collectives import environment
 from paddle_dist.io.dataset import IterableDataset
 
 Item = TypeVar("Item")
@@ -167,9 +167,10 @@ class DistributedBatchSampler(BatchSampler):
         pad: bool = True,
     ) -> None:
         super().__init__(dataset, None, shuffle, batch_size, drop_last)
-        world = int(os.environ.get("PADDLE_TRAINERS_NUM", 1)) if num_replicas is None else num_replicas
+        index, count = environment.data_share()
+        world = count if num_replicas is None else num_replicas
         self.nranks = check_count("DistributedBatchSampler", "num_replicas", world)
-        self.local_rank = int(os.environ.get("PADDLE_TRAINER_ID", 0)) if rank is None else rank
+        self.local_rank = index if rank is None else rank
         if not 0 <= self.local_rank < self.nranks:
             raise ValueError(
                 f"DistributedBatchSampler: rank={self.local_rank} is out of range for num_replicas={self.nranks}."

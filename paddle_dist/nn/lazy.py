@@ -110,6 +110,12 @@ def materialize(parameter: Tensor) -> None:
     del vars(parameter)["_recipe"]
 
 
+def random_states(parameter: Tensor) -> list[list[random.State]]:
+    """What each of a lazy parameter's initializers will draw from. The inner lists may be overwritten."""
+    recipe = vars(parameter).get("_recipe")
+    return [states for _, states in recipe.steps] if recipe else []
+
+
 def _restore(states: list[random.State]) -> None:
     for generator, state in zip(_GENERATORS, states, strict=True):
         generator.state = state

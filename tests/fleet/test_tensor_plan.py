@@ -310,9 +310,6 @@ def odds_and_ends():
 
     with pytest.raises(RuntimeError, match="only changed a gathered copy"):
         apply_plan(nn.Sequential(Writes(nn.Linear(2, 2).weight)), mesh, {"0": Col()})(ids)
-    paddle.seed(dist.get_rank())
-    with paddle.LazyGuard(), pytest.raises(ValueError, match="one seed"):
-        apply_plan(Gpt(), mesh, PLAN)
     with pytest.raises(ValueError, match="'style' is not one"):
         apply_plan(Gpt(), mesh, {"*.qkv": Col(divide=["style"])})
 

@@ -16,10 +16,11 @@ from launching import LAUNCH
 from numpy.testing import assert_allclose
 
 import paddle_dist as paddle
+from paddle_dist.launch.config import read_config
 
 ROOT = Path(__file__).parents[2]
 EXAMPLE = ROOT / "examples" / "train_gpt.py"
-SMALL = ["--layers", "1", "--width", "32", "--heads", "2", "--context", "16"]
+SMALL = ["--layers", "2", "--width", "32", "--heads", "2", "--context", "16"]
 ON_CPU = os.environ | {"CUDA_VISIBLE_DEVICES": ""}
 SAVE_WEIGHTS = f"""
 import os, runpy, numpy as np
@@ -50,9 +51,9 @@ def test_it_learns_a_text_and_writes_it(tmp_path):
     assert done.stderr == ""  # No progress bar in a pipe.
 
 
-def train_on(ranks, folder):
+def train_on(ranks, folder, *options):
     (folder / "save.py").write_text(SAVE_WEIGHTS)
-    start = [*LAUNCH, "--nproc", str(ranks)] if ranks > 1 else [sys.executable]
+    start = [*LAUNCH, "--nproc", str(ranks), *options] if ranks > 1 else [sys.executable]
     output = run("save.py", *SMALL, "--steps", "8", start=start, cwd=folder, env=ON_CPU).stdout
     return output, [np.load(folder / f"{rank}.npy") for rank in range(ranks)]
 
@@ -72,13 +73,26 @@ def test_any_number_of_ranks_gives_one_processs_weights_and_losses(ranks, alone,
     assert all(line.startswith("[rank 0]") for line in output.splitlines())
 
 
+@pytest.mark.parametrize("config", sorted((ROOT / "configs").glob("*.yaml")), ids=lambda path: path.name)
+def test_every_shipped_config_gives_one_processs_weights_and_losses(config, alone, tmp_path):
+    settings = read_config(str(config))
+    (expected_output, [expected]), (output, weights) = (
+        alone,
+        train_on(settings.launch["nproc"], tmp_path, "--config", config),
+    )
+    # In bfloat16, Adam turns the rounding of a gradient near zero into a whole step.
+    errors, tolerance = abs(weights[-1] - expected), 2e-2 if settings.strategy.get("amp") else 2e-4
+    assert errors.max() < tolerance and errors.mean() < tolerance / 50
+    assert_allclose(losses(output), losses(expected_output), atol=tolerance)
+
+
 def test_validation_is_the_mean_over_every_whole_window():
     example = runpy.run_path(str(EXAMPLE))
     paddle.seed(0)
     model, text = example["GPT"](1, 8, 1, context=4), np.arange(23, dtype=np.uint8)
     model.head.weight.set_value(model.head.weight * 50)
     ids, targets = (paddle.to_tensor(text[start : start + 20].reshape(5, 4), "int64") for start in (0, 1))
-    expected = float(example["loss_of"](model, ids, targets))
+    expected = float(paddle.nn.functional.cross_entropy(model(ids), targets))
     assert example["validate"](model, text, batch_size=4) == pytest.approx(expected, rel=1e-4)
 
 

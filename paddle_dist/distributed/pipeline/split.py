@@ -43,17 +43,17 @@ def split_layer(
     stages = mesh.degree("pp")
     cuts = find_cuts(model, split_spec, global_spec, stages * chunks if stages > 1 else None)
     if stages > 1:
-        vars(model)["_split"] = Split(model, mesh, cuts)
+        vars(model)["_pipeline_split"] = Split(model, mesh, cuts)
         wrap_forward(model, _split_forward)
     return model
 
 
 def split_of(model: Layer) -> "Split | None":
-    return vars(model).get("_split")
+    return vars(model).get("_pipeline_split")
 
 
 def _split_forward(model: Layer, forward: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-    split: Split = vars(model)["_split"]
+    split: Split = vars(model)["_pipeline_split"]
     if split.walking:  # The model calls itself.
         return forward(*args, **kwargs)
     if split.scheduled:

@@ -4,11 +4,11 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from paddle_dist import _core, nn
-from paddle_dist.distributed.communication import broadcast
 from paddle_dist.distributed.differentiable import Split, add_up, gather, scatter
 from paddle_dist.distributed.forwards import has_own_forward, wrap_forward
 from paddle_dist.distributed.mesh import Mesh
-from paddle_dist.distributed.objects import all_gather_object
+from paddle_dist.distributed.objects import broadcast_object_list
+from paddle_dist.distributed.replicas import copy_from_first
 from paddle_dist.distributed.tensor_parallel import parts, plans, scope, sequence
 from paddle_dist.distributed.tensor_parallel.layers import ParallelLayer
 from paddle_dist.distributed.tensor_parallel.plans import ColWiseParallel, RowWiseParallel
@@ -103,18 +103,12 @@ def _agree(model: Layer, mesh: Mesh) -> None:
     """Gives all ranks along mp the first one's dropout seed, and its values of all that is not split."""
     group = mesh.group("mp")
     tensors = [x for x in (*model.parameters(), *model.buffers()) if is_held(x) and not parts.differs_along_mp(x)]
-    seeds: list[tuple[int, int, int]] = []
-    all_gather_object(seeds, (random.parameters.seed, random.masks.seed, random.masks.draws), group)
-    if len({seed for seed, _, _ in seeds}) > 1 and any(x._shape_only for x in tensors):
-        raise ValueError(
-            f"apply_plan: the ranks {group.ranks} would give their copies of a lazy parameter different values. Call "
-            "paddle.seed() with one seed on all of them, before making the model."
-        )
-    _, random.masks.seed, random.masks.draws = seeds[0]
+    series: list[Any] = [random.masks.seed, random.masks.draws]
+    broadcast_object_list(series, group.ranks[0], group)
+    random.masks.seed, random.masks.draws = series
     saved = {id(x) for x in Layer.state_dict(model, use_hook=False).values()}
-    for x in tensors:
-        if id(x) in saved and not x._shape_only:
-            broadcast(x.detach(), group.ranks[0], group)
+    if group.communicator:
+        copy_from_first(group.communicator, [x for x in tensors if id(x) in saved])
 
 
 def apply_plan(model: Layer, mesh: Mesh, plan: plans.Plan, process_mesh: object = None) -> Layer:

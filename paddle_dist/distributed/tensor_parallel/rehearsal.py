@@ -153,7 +153,9 @@ class Rehearsal:
 
     def _agreed(self, play: Callable[[], None]) -> str | None:
         problems: list[str | None] = []
-        with shape_only(False):
+        with shape_only(False), contextlib.ExitStack() as modes:
+            # A stand-in belongs to no pipeline stage: every rank computes it.
+            modes.callback(_core.set_segment, _core.set_segment(None))
             try:
                 contextvars.Context().run(play)
                 problem = None

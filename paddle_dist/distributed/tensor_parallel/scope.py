@@ -69,7 +69,7 @@ class Mode(NamedTuple):
 
 class _Scope(NamedTuple):
     mode: Mode
-    gathered: list[tuple[str, Tensor]]
+    gathered: list[tuple[str, Tensor, int]]
     inputs: list[Tensor]  # The latest input of a column layer, and its shared form.
 
 
@@ -84,8 +84,8 @@ def entered(mesh: Mesh, mode: Mode = _WHOLE) -> Iterator[None]:
     token, reshaping = _scope.set(scope), feature_parts.set(mesh.degrees["mp"] if mode.parts else 0)
     try:
         yield
-        for name, whole in scope.gathered:
-            if whole.inplace_version:
+        for name, whole, version in scope.gathered:
+            if whole.inplace_version != version:
                 raise RuntimeError(
                     f"apply_plan: forward wrote to {name}, which is split, so that it only changed a gathered copy. "
                     "Write to it outside forward, or leave that layer out of the plan."
@@ -144,7 +144,7 @@ class _Seen:
         note = note_of(layer)
         if self.name in note.weights:
             whole = gather(value, *note.weights[self.name])
-            scope.gathered.append((f"{note.path}.{self.name}", whole))
+            scope.gathered.append((f"{note.path}.{self.name}", whole, whole.inplace_version))
             return whole
         if (note.key, self.name) in scope.mode.shared:
             return share(value, note.mesh.group("mp"), read_only=True)

@@ -1,0 +1,110 @@
+"""fleet.init(), and what a script asks afterwards."""
+
+import os
+from dataclasses import dataclass
+from typing import Any
+
+from paddle_dist.collectives import environment
+from paddle_dist.distributed.communication import barrier
+from paddle_dist.distributed.fleet.strategy import DistributedStrategy
+from paddle_dist.distributed.fleet.topology import LONG_NAMES, CommunicateTopology, HybridCommunicateGroup
+from paddle_dist.distributed.groups import ParallelEnv, get_rank, get_world_size
+from paddle_dist.distributed.mesh import AXES
+from paddle_dist.distributed.rng import model_parallel_random_seed
+from paddle_dist.launch.options import degrees_for
+
+
+@dataclass(frozen=True)
+class Setup:
+    strategy: DistributedStrategy
+    groups: HybridCommunicateGroup
+
+
+_setup: Setup | None = None
+
+
+class PaddleCloudRoleMaker:
+    """Says that this process takes its role from the launcher, as it always does."""
+
+    def __init__(self, is_collective: bool = False, **kwargs: Any) -> None:
+        self._is_collective = is_collective
+
+
+def init(
+    role_maker: PaddleCloudRoleMaker | None = None,
+    is_collective: bool = False,
+    strategy: DistributedStrategy | None = None,
+    log_level: int | str = "INFO",
+) -> None:
+    """Joins the job, and arranges its ranks by the strategy's degrees. Every job is collective."""
+    global _setup
+    if not isinstance(role_maker, PaddleCloudRoleMaker | None):
+        raise ValueError(
+            "fleet.init: parameter servers are not supported; leave out role_maker, and pass strategy= by name."
+        )
+    if not isinstance(strategy, DistributedStrategy | None):
+        raise TypeError(f"fleet.init: strategy must be a DistributedStrategy, not a {type(strategy).__name__}.")
+    strategy = strategy or DistributedStrategy()
+    order = strategy.hybrid_configs["order"]
+    if not set(AXES) <= set(order) <= set(LONG_NAMES) or len(set(order)) < len(order):
+        raise ValueError(f"fleet.init: the order {order} must name each of {', '.join(AXES)} once.")
+    try:
+        degrees = degrees_for(strategy._options, get_world_size())
+    except ValueError as error:
+        raise ValueError(f"fleet.init: {error}") from None
+    names = [*order, *(axis for axis in LONG_NAMES if axis not in order)]
+    topology = CommunicateTopology([LONG_NAMES[axis] for axis in names], [degrees.get(axis, 1) for axis in names])
+    _setup = Setup(strategy, HybridCommunicateGroup(topology))
+    if degrees["mp"] > 1 and (seed := strategy.tensor_parallel_configs["tensor_init_seed"]) != -1:
+        model_parallel_random_seed(seed)
+
+
+def setup(call: str) -> Setup:
+    if _setup is None:
+        # Libraries ask for the groups inside try, and catch this kind of error to learn that there are none.
+        raise AttributeError(f"fleet.{call}: call fleet.init() first.")
+    return _setup
+
+
+def get_hybrid_communicate_group() -> HybridCommunicateGroup:
+    """This rank's place in the mesh, and its groups."""
+    return setup("get_hybrid_communicate_group").groups
+
+
+def worker_index() -> int:
+    return get_rank()
+
+
+def worker_num() -> int:
+    return get_world_size()
+
+
+def is_first_worker() -> bool:
+    return get_rank() == 0
+
+
+def is_worker() -> bool:
+    return True
+
+
+def is_server() -> bool:
+    return False
+
+
+def local_rank() -> int:
+    """This rank's place among those of its node."""
+    return environment.local_rank()
+
+
+def node_num() -> int:
+    return get_world_size() // int(os.environ.get("PADDLE_LOCAL_SIZE") or get_world_size())
+
+
+def worker_endpoints(to_string: bool = False) -> list[str] | str:
+    """What PADDLE_TRAINER_ENDPOINTS lists. Ranks here listen on no port of their own, so usually nothing."""
+    endpoints = [endpoint for endpoint in ParallelEnv().trainer_endpoints if endpoint]
+    return ",".join(endpoints) if to_string else endpoints
+
+
+def barrier_worker() -> None:
+    barrier()

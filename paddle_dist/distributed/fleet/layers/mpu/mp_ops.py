@@ -1,0 +1,3 @@
+"""Tensor-parallel operations."""
+
+from paddle_dist.distributed.tensor_parallel.mp_ops import *  # noqa: F403

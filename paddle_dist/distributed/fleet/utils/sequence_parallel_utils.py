@@ -1,0 +1,3 @@
+"""Sequence parallelism."""
+
+from paddle_dist.distributed.tensor_parallel.sequence import *  # noqa: F403
