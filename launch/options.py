@@ -121,6 +121,8 @@ STRATEGY: Table = {
         "stage": Option(1, (1, 2, 3)),
         "sharding_degree": _count(-1, automatic=True),
         **_hints(segment_broadcast_MB=32.0, sharding_segment_strategy="segment_broadcast_MB"),
+        **_hints(gradient_merge_acc_step=1, hybrid_dp=False, optimize_cast=False),
+        **_lacking("set it in hybrid_configs", dp_degree=1, mp_degree=1, pp_degree=1),
         **_lacking(_NO_OFFLOAD, optimize_offload=False),
     },
     "amp": Option(False),
@@ -152,8 +154,11 @@ STRATEGY: Table = {
     "last_comm_group_size_MB": Option(1.0, least=1e-6),
     **_hints(pipeline=False, tensor_parallel=False, find_unused_parameters=False, fuse_all_reduce_ops=True),
     **_hints(nccl_comm_num=1, sync_nccl_allreduce=True, without_graph_optimization=True, fuse_grad_merge=False),
-    **_hints(use_hierarchical_allreduce=False, cudnn_exhaustive_search=False),
+    **_hints(use_hierarchical_allreduce=False, hierarchical_allreduce_inter_nranks=1, fuse_grad_size_in_num=8),
+    **_hints(cudnn_exhaustive_search=False, conv_workspace_size_limit=512, cudnn_batchnorm_spatial_persistent=False),
+    "gradient_scale_configs": _lacking("gradients are averaged; scale the loss instead", scale_strategy="avg"),
     **_lacking("it is not supported", dgc=False, lamb=False, lars=False, localsgd=False, fp16_allreduce=False),
+    **_lacking("it is not supported", adaptive_localsgd=False, semi_auto=False, auto_search=False),
     **_lacking("it is not supported", a_sync=False, asp=False, qat=False, auto=False, heter_ccl_mode=False),
 }
 

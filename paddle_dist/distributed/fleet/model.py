@@ -125,16 +125,25 @@ class MetaParallelBase(pipeline.PipelineParallel):
 
 
 # They differ in name only, by which scripts tell how a model is split.
-class NoPipelineParallel(MetaParallelBase): ...
-
-
 class PipelineParallel(MetaParallelBase): ...
 
 
-class ShardingParallel(MetaParallelBase): ...
+class _OneStage(MetaParallelBase):
+    def __init__(self, layers: Layer, hcg: HybridCommunicateGroup, **kwargs: Any) -> None:
+        super().__init__(layers, hcg, **kwargs)
 
 
-class TensorParallel(MetaParallelBase): ...
+class ShardingParallel(_OneStage): ...
+
+
+class TensorParallel(_OneStage): ...
+
+
+class NoPipelineParallel(MetaParallelBase):
+    def __init__(
+        self, layers: Layer, strategy: DistributedStrategy, hcg: HybridCommunicateGroup | None = None, **kwargs: Any
+    ) -> None:
+        super().__init__(layers, hcg or setup("NoPipelineParallel").groups, strategy, **kwargs)
 
 
 def distributed_model(
@@ -146,14 +155,13 @@ def distributed_model(
     `loss_fn(outputs, labels)` is for train_batch() and eval_batch(); a PipelineLayer has its own.
     """
     job = setup("distributed_model")
-    kinds = {
+    kinds: dict[int, type[MetaParallelBase]] = {
         ParallelMode.PIPELINE_PARALLEL: PipelineParallel,
         ParallelMode.TENSOR_PARALLEL: TensorParallel,
         ParallelMode.SHARDING_PARALLEL: ShardingParallel,
     }
-    return kinds.get(job.groups.get_parallel_mode(), NoPipelineParallel)(
-        model, job.groups, job.strategy, loss_fn, config
-    )
+    kind = kinds.get(job.groups.get_parallel_mode(), NoPipelineParallel)
+    return kind(model, hcg=job.groups, strategy=job.strategy, loss_fn=loss_fn, config=config)
 
 
 def distributed_optimizer(optimizer: AnyOptimizer, strategy: DistributedStrategy | None = None) -> AnyOptimizer:
