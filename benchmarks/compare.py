@@ -7,6 +7,7 @@ peers come from the `bench` extra, or from another environment with --peer-pytho
     python benchmarks/compare.py gpt-tiny allreduce-4k allreduce-1m allreduce-64m --ranks 2  # against DDP over gloo
     python benchmarks/compare.py gpt-tiny gpt-small --ranks 2 --strategy sharding  # stage 3, against FSDP2
     python benchmarks/compare.py mlp gpt-tiny gpt-small --ranks 2 --strategy tensor
+    python benchmarks/compare.py mlp gpt-tiny gpt-small --ranks 2 --strategy pipeline --schedule zero-bubble
     python benchmarks/compare.py ops mlp gpt-tiny gpt2 --device gpu
     python benchmarks/compare.py import job  # start-up: the import, and a 2-rank job from start to end
 """
@@ -63,7 +64,7 @@ def commands(workload: str, ranks: int, args: argparse.Namespace) -> dict[str, l
     if workload == "import":
         return {name: [sys.executable if name == OURS else peer, "-c", f"import {name}"] for name in (OURS, *PEERS)}
     flags = [workload, "--device", args.device, "--ranks", str(ranks), "--seconds", str(args.seconds)]
-    flags += ["--strategy", args.strategy]
+    flags += ["--strategy", args.strategy, "--schedule", args.schedule]
     paddle, torch = ([str(HERE / f"run_{name}.py"), *flags] for name in ("paddle", "torch"))
     if workload == "job":
         paddle, torch = ([str(HERE / "smallest_job.py"), name] for name in (OURS, "torch"))
@@ -128,6 +129,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--device", choices=["cpu", "gpu"], default="cpu")
     parser.add_argument("--ranks", type=int, default=1)
     parser.add_argument("--strategy", choices=w.STRATEGIES, default="data", help="how the ranks share a model")
+    parser.add_argument("--schedule", choices=w.SCHEDULES, default="1f1b", help="of a pipeline, for all contenders")
     parser.add_argument("--seconds", type=float, default=2.0, help="timed length of one run")
     parser.add_argument("--rounds", type=int, default=3, help="runs of each contender; the median counts")
     parser.add_argument("--at-least", type=float, default=0, help="fail below this ratio, or if there is none")

@@ -56,6 +56,18 @@ def split_tensors(model: nn.Layer, spec: w.Gpt | w.Mlp) -> None:
     apply_plan(model, Mesh({"mp": args.ranks}), plan)
 
 
+def mean_loss(scores: Tensor, labels: Tensor) -> Tensor:
+    return F.cross_entropy(scores.flatten(0, -2), labels.flatten())
+
+
+def split_stages(model: nn.Layer) -> nn.Layer:
+    from paddle_dist.distributed.mesh import Mesh
+
+    mesh = Mesh({"pp": args.ranks})
+    dist.pipeline.split_layer(model, mesh, "blocks" if isinstance(model, Gpt) else "")
+    return dist.pipeline.PipelineParallel(model, mesh, args.schedule, w.MICRO_BATCHES, loss_fn=mean_loss)
+
+
 def slowest(seconds: float) -> float:
     value = paddle.to_tensor([seconds])
     if args.ranks > 1:
@@ -98,13 +110,17 @@ def main() -> None:
             model, optimizer, _ = dist.sharding.group_sharded_parallel(model, optimizer, "p_g_os")
         elif args.strategy == "tensor":
             split_tensors(model, spec)
+        elif args.strategy == "pipeline":
+            model = split_stages(model)
         elif args.ranks > 1:
             model = paddle.DataParallel(model)
         inputs, labels = (paddle.to_tensor(a) for a in w.batch_of(spec, args.strategy, rank))
 
         def step() -> Tensor:
             with paddle.amp.auto_cast(enable=gpu, dtype="bfloat16"):
-                loss = F.cross_entropy(model(inputs).flatten(0, -2), labels.flatten())
+                if args.strategy == "pipeline":
+                    return model.train_batch([inputs, labels], optimizer)
+                loss = mean_loss(model(inputs), labels)
             loss.backward()
             optimizer.step()
             optimizer.clear_grad()

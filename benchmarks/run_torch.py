@@ -1,5 +1,7 @@
 """The workloads in PyTorch, with the settings that a careful user turns on."""
 
+from collections.abc import Callable
+
 import torch
 import torch.distributed as dist
 import torch.nn.functional as F
@@ -76,6 +78,50 @@ def split_tensors(model: nn.Module, spec: w.Gpt | w.Mlp, device: str) -> None:
     parallelize_module(model, dist.init_device_mesh(device, (ranks,)), plan)
 
 
+def mean_loss(scores: Tensor, labels: Tensor) -> Tensor:
+    return F.cross_entropy(scores.flatten(0, -2), labels.flatten())
+
+
+class GptStage(nn.Module):
+    def __init__(self, model: Gpt, stage: int, stages: int) -> None:
+        super().__init__()
+        count = len(model.blocks)
+        self.blocks = model.blocks[count * stage // stages : count * (stage + 1) // stages]
+        self.tokens = model.tokens if stage in (0, stages - 1) else None
+        self.positions = model.positions if stage == 0 else None
+        self.norm = model.norm if stage == stages - 1 else None
+
+    def forward(self, x: Tensor) -> Tensor:
+        x = self.blocks(self.tokens(x) + self.positions.weight if self.positions else x)
+        return F.linear(self.norm(x), self.tokens.weight) if self.norm else x
+
+
+def split_stages(model: nn.Module, schedule: str, device: str) -> tuple[nn.Module, Callable[[Tensor, Tensor], Tensor]]:
+    """This rank's stage, and what computes its gradients and, on the last stage, the loss."""
+    from torch.distributed import pipelining
+
+    rank, ranks = dist.get_rank(), dist.get_world_size()
+    if isinstance(model, Gpt):
+        part = GptStage(model, rank, ranks)
+    else:
+        part = model[len(model) * rank // ranks : len(model) * (rank + 1) // ranks]
+    stage, ends = pipelining.PipelineStage(part, rank, ranks, torch.device(device)), dist.new_group([0, ranks - 1])
+    if schedule == "zero-bubble":
+        runner = pipelining.ScheduleInterleavedZeroBubble([stage], w.MICRO_BATCHES, mean_loss)
+    else:
+        kind = pipelining.Schedule1F1B if schedule == "1f1b" else pipelining.ScheduleGPipe
+        runner = kind(stage, w.MICRO_BATCHES, mean_loss)
+
+    def passes(inputs: Tensor, labels: Tensor) -> Tensor:
+        losses = []
+        runner.step(*[inputs][rank:], target=labels, losses=losses, return_outputs=False)
+        if getattr(part, "tokens", None):
+            dist.all_reduce(part.tokens.weight.grad, group=ends)
+        return torch.stack(losses).mean().detach() if losses else torch.zeros(())
+
+    return part, passes
+
+
 def main() -> None:
     args = w.parse_arguments()
     gpu = args.device == "gpu"
@@ -116,6 +162,8 @@ def main() -> None:
             shard(model, device)
         elif args.strategy == "tensor":
             split_tensors(model, spec, device)
+        elif args.strategy == "pipeline":
+            model, passes = split_stages(model, args.schedule, device)
         elif args.ranks > 1:
             model = nn.parallel.DistributedDataParallel(model, gradient_as_bucket_view=True)
         # One fused step cannot mix split parameters with whole ones.
@@ -126,8 +174,9 @@ def main() -> None:
 
         def step() -> Tensor:
             with torch.autocast(device, torch.bfloat16, enabled=gpu):
-                loss = F.cross_entropy(model(inputs).flatten(0, -2), labels.flatten())
-            loss.backward()
+                loss = passes(inputs, labels) if args.strategy == "pipeline" else mean_loss(model(inputs), labels)
+            if loss.requires_grad:
+                loss.backward()
             optimizer.step()
             optimizer.zero_grad()
             return loss.detach()
@@ -138,7 +187,7 @@ def main() -> None:
         figures |= w.measure(step, torch.cuda.synchronize if gpu else int, args.seconds, slowest)
     if gpu:
         figures["peak_gib"] = torch.cuda.max_memory_allocated() / 2**30
-    if rank == 0:
+    if rank == (args.ranks - 1 if args.strategy == "pipeline" else 0):
         w.report(figures)
     if args.ranks > 1:
         dist.barrier()

@@ -64,8 +64,10 @@ MODELS: dict[str, Gpt | Mlp] = {
 ALL_REDUCE_BYTES = {"allreduce-4k": 4 << 10, "allreduce-1m": 1 << 20, "allreduce-64m": 64 << 20}
 CHECKED_STEPS = 4
 CHAIN_LENGTH = 100  # "ops": this many multiply, add, tanh triples on 16 floats, then backward
-STRATEGIES = ["data", "sharding", "tensor"]  # How a model is spread over several ranks.
-ONE_BATCH = ["tensor"]  # Under these, all ranks work on the same batch.
+STRATEGIES = ["data", "sharding", "tensor", "pipeline"]  # How a model is spread over several ranks.
+ONE_BATCH = ["tensor", "pipeline"]  # Under these, all ranks work on the same batch.
+SCHEDULES = ["1f1b", "gpipe", "zero-bubble"]
+MICRO_BATCHES = 4
 WORKLOADS = ["ops", *MODELS, *ALL_REDUCE_BYTES]
 
 
@@ -76,6 +78,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--device", choices=["cpu", "gpu"], default="cpu")
     parser.add_argument("--ranks", type=int, default=1)
     parser.add_argument("--strategy", choices=STRATEGIES, default="data")
+    parser.add_argument("--schedule", choices=SCHEDULES, default="1f1b")
     parser.add_argument("--seconds", type=float, default=2.0)
     return parser.parse_args()
 
