@@ -109,9 +109,8 @@ def main() -> None:
     if dist.get_rank() == 0:
         print(f"passes: forward {forward:.1f} ms, inputs {inputs:.1f} ms, weights {whole - inputs:.1f} ms")
         for name, times in medians.items():
-            print(
-                f"{name:12} step {times['step']:7.1f} ms  idle {times['idle']:6.1f} ms  simulated {simulated[name]:6.1f} ms"
-            )
+            idle = f"idle {times['idle']:6.1f} ms  simulated {simulated[name]:6.1f} ms"
+            print(f"{name:12} step {times['step']:7.1f} ms  {idle}")
         print(f"zero-bubble's idle time over 1F1B's: {ratios[0]:.2f} simulated, {ratios[1]:.2f} measured")
         sys.exit(max(ratios) > 0.5)
 

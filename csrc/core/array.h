@@ -43,6 +43,7 @@ class Storage {
   bool shape_only = false;  // It has no values, nor has anything computed from it.
   bool shared = false;      // Another library can see it, so ops on it cannot be put off.
   bool read_only = false;
+  int segment = -1;  // The pipeline segment that has written values of its own here; see ops/segment.h.
   std::shared_ptr<const Refiller> refiller;
 
  private:

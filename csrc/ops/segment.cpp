@@ -50,7 +50,7 @@ bool admit_write(const char* call, Inputs inputs, Inputs targets) {
   if (!segment) return true;
   bool placed = false;
   for (const Tensor& target : targets) {
-    const bool shows_another = target && target->base && target->base->segment >= 0;
+    const bool shows_another = target && target->base && segment_of(target->base) >= 0;
     const int home = segment_of(shows_another ? target->base : target);
     placed |= home >= 0;
     if (home >= 0 && home != segment->index) {
@@ -62,7 +62,7 @@ bool admit_write(const char* call, Inputs inputs, Inputs targets) {
   for (const Tensor& target : targets) {
     if (!target || segment_of(target) >= 0) continue;
     segment->claimed = true;
-    (target->base ? target->base : target)->segment = segment->index;
+    target->storage->segment = segment->index;
     if (segment->held) continue;
     // Its old values are stale from here on.
     target->storage->shape_only = true;

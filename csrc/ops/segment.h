@@ -21,7 +21,7 @@ struct Segment {
 // -1 if it is not placed.
 inline int segment_of(const Tensor& x) {
   if (!x) return -1;
-  return x->segment < 0 && x->base ? x->base->segment : x->segment;
+  return x->segment < 0 ? x->storage->segment : x->segment;
 }
 
 // Brings the inputs into the current segment, and says whether any is placed. False outside a split forward pass.

@@ -24,7 +24,7 @@ void set_history(const Tensor& x, Edge edge);
 inline Tensor detach(const Tensor& x) {
   Tensor alias(*x);
   alias->weak = x->weak;
-  alias->segment = segment_of(x);
+  alias->segment = x->segment;
   return alias;
 }
 

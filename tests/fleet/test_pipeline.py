@@ -1,6 +1,7 @@
 """PipelineLayer, split_layer and TokenMean on real ranks, against one process on the whole batch."""
 
 import functools
+import gc
 
 import numpy as np
 import pytest
@@ -9,7 +10,7 @@ from ranks import on_ranks, run_job
 import paddle_dist as paddle
 import paddle_dist.distributed as dist
 import paddle_dist.nn.functional as F
-from paddle_dist import nn
+from paddle_dist import _core, nn
 from paddle_dist.distributed.gathering import gather_whole
 from paddle_dist.distributed.mesh import DATA_AXES, Mesh
 from paddle_dist.distributed.pipeline import LayerDesc, PipelineLayer, PipelineParallel, SharedLayerDesc, split_layer
@@ -310,10 +311,16 @@ class Awkward(nn.Layer):
         early = self.a(x) + noise
         table = paddle.zeros(x.shape)
         table[1:] = self.b(Cube.apply(early))[1:]
-        self.seen.add_(table.detach().sum(0))
-        if x.shape[0] > 1 and float(paddle.ones([])):  # Every stage has what is computed without parameters.
+        self.seen.set_value(self.seen + table.detach().sum(0))
+        if scale and float(paddle.ones([])):  # Every stage has what is computed without parameters.
             table = table * scale
-        return {"y": self.c(table) * noise + x, "early": early, "best": table.argmax(-1), "note": "text"}
+        return {
+            "y": self.c(table) * noise + x,
+            "early": early,
+            "best": table.argmax(-1),
+            "note": "text",
+            "table": table,
+        }
 
 
 def awkward_call(spec):
@@ -321,7 +328,7 @@ def awkward_call(spec):
     model = split_layer(Awkward(), mesh, spec)
     x = paddle.randn([3, 4])
     x.stop_gradient = False
-    outputs = model(model(x)["y"] / 4, scale=0.5)
+    outputs = model(model(x, scale=None)["table"], scale=0.5)
     assert outputs.pop("note") == "text"
     (outputs["y"].sum() + outputs["early"].square().sum()).backward()
     paddle.optimizer.SGD(0.1, parameters=model.parameters()).step()
@@ -412,6 +419,78 @@ def test_each_way_of_segmenting_gives_the_same_weights(method, cut, device):
         assert_alike(found, expected)
 
 
+def seeded_apart(guarded):
+    mesh = Mesh({"pp": 2, "sharding": dist.get_world_size() // 2}).activate()
+    paddle.seed(dist.get_rank())
+    with paddle.LazyGuard() if guarded else paddle.enable_grad():
+        model = chain(loss_fn=F.cross_entropy)
+    table = model.shared_layers.table.weight
+    assert table._shape_only == guarded
+    if guarded:
+        shard(model, mesh, 3)
+        PipelineParallel(model, mesh).train_batch(batch(mesh.index("sharding"), 2), optimizer_for(model, "AdamW"))
+    return table.numpy()
+
+
+@pytest.mark.parametrize(("ranks", "guarded"), [(2, False), (4, True)])
+def test_tied_copies_start_equal_whatever_the_stages_seeds(ranks, guarded, device):
+    first, *others = on_ranks(ranks, seeded_apart, guarded)
+    for other in others:
+        np.testing.assert_array_equal(other, first)
+
+
+def with_statistics(kind):
+    mesh = Mesh({"pp": dist.get_world_size()}).activate()
+    layers = [layer for _ in range(2) for layer in (nn.Linear(3, 3), nn.BatchNorm1D(3))]
+    model = PipelineLayer(layers) if kind == "chain" else split_layer(nn.Sequential(*layers), mesh, "")
+    model.to(dtype="float64")
+    pipe = PipelineParallel(model, mesh, "zero-bubble", 2, loss_fn=lambda x, y: (x - y).square().mean())
+    data = paddle.randn([2, 8, 3], "float64").unbind(0)
+    losses = pipe.train_batch(data, optimizer_for(model), return_micro_batch_loss=True)
+    return losses.numpy(), pipe.eval_batch(data, True).item(), arrays(gather_whole(model.state_dict(), mesh))
+
+
+@pytest.mark.parametrize("kind", ["chain", "split"])
+def test_running_statistics_come_from_the_stage_that_keeps_them(kind, device):
+    (expected,) = on_ranks(1, with_statistics, kind)
+    assert expected[2]["3._mean"].any()
+    for found in on_ranks(2, with_statistics, kind):
+        assert_alike(found, expected, 1e-9)
+
+
+def low_precision_sum():
+    mesh = Mesh({"pp": 2})
+    model = nn.Sequential(*(nn.Linear(1, 1, nn.initializer.Constant(1.0), False) for _ in range(2)))
+    model[1].weight = model[0].weight
+    split_layer(model.to(dtype="bfloat16"), mesh, "")
+    parts = [paddle.full([1, 1], value, "bfloat16") for value in [256.0] + [1.0] * 31]
+    PipelineParallel(model, mesh, loss_fn=lambda x, _: x.sum()).forward_backward_pipeline([parts, None])
+    return None if dist.get_rank() else model[0].weight._precise_grad.item()
+
+
+def test_a_lent_weights_bfloat16_gradients_are_summed_in_float32(device):
+    assert on_ranks(2, low_precision_sum)[0] == 2 * (256 + 31) / 32
+
+
+def memory_after_steps():
+    mesh = Mesh({"pp": 2})
+    model = staged("split", mesh, 2)
+    pipe, optimizer = PipelineParallel(model, mesh, "zero-bubble", 3, loss_fn=F.cross_entropy), optimizer_for(model)
+    held = []
+    for _ in range(3):
+        pipe.train_batch(batch(0, 6), optimizer)
+        model(batch(0, 6)[0]).sum().backward()
+        model(batch(0, 6)[0])
+        gc.collect()
+        held.append(_core.memory_stats(paddle.device.current())["allocated"])
+    return held
+
+
+def test_steps_and_dropped_calls_leave_no_memory_behind():
+    for held in on_ranks(2, memory_after_steps):
+        assert held[1] == held[2]
+
+
 class Pair(nn.Layer):
     def __init__(self, body):
         super().__init__()
@@ -437,6 +516,9 @@ def refusals():
     ]:
         with pytest.raises(RuntimeError, match=message):
             split_layer(Pair(body), mesh, spec)(x)
+    model, x.stop_gradient = split_layer(Pair(lambda m, x: m.b[0](m.a(x))), mesh, {"a": END}), False
+    with pytest.raises(NotImplementedError, match=r"paddle\.grad is not supported"):
+        paddle.grad(model(x).sum(), x)
     for message, build in [
         (r"'block', which names no list.*\['blocks'\]", lambda: split_layer(Plain(), mesh, "block")),
         ("global_spec has 'mask'", lambda: split_layer(Plain(), mesh, "blocks", global_spec="mask")),
@@ -468,3 +550,16 @@ def test_stages_that_are_given_different_batches_say_so():
     status, output = run_job(2, disagree)
     assert status
     assert "with 3 micro-batches, and stage 0 in forward_backward_pipeline with 2" in output
+
+
+def fail_in_a_layer():
+    mesh = Mesh({"pp": 2})
+    pipe = PipelineParallel(staged("chain", mesh), mesh, accumulate_steps=4, loss_fn=lambda *_: 1 / 0)
+    pipe.forward_backward_pipeline(batch(0, 4))
+
+
+def test_the_stage_that_raises_is_the_one_blamed():
+    status, output = run_job(2, fail_in_a_layer)
+    assert status == 1
+    assert "rank 1 exited with status 1" in output
+    assert output.rstrip().endswith("ZeroDivisionError: division by zero")

@@ -1,5 +1,6 @@
 """Pipeline parallelism: each stage holds a stretch of the model, and micro-batches flow through them."""
 
+from paddle_dist.distributed.pipeline.batches import PipelineDatasetPreprocessor
 from paddle_dist.distributed.pipeline.cuts import SplitPoint
 from paddle_dist.distributed.pipeline.layers import LayerDesc, LocalSharedLayerDesc, PipelineLayer, SharedLayerDesc
 from paddle_dist.distributed.pipeline.parallel import PipelineParallel
@@ -10,6 +11,7 @@ __all__ = [
     "SCHEDULES",
     "LayerDesc",
     "LocalSharedLayerDesc",
+    "PipelineDatasetPreprocessor",
     "PipelineLayer",
     "PipelineParallel",
     "SharedLayerDesc",

@@ -1,7 +1,7 @@
 """Cutting a batch into micro-batches."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,6 +14,16 @@ class MicroBatch(NamedTuple):
     inputs: Any
     labels: Any
     samples: int
+
+
+class PipelineDatasetPreprocessor:
+    """Stands for the batch that `function()` gives."""
+
+    def __init__(self, function: Callable[[], Any]) -> None:
+        self.function = function
+
+    def __call__(self) -> Any:
+        return self.function()
 
 
 def _fields(value: Any) -> list[Any]:
@@ -50,6 +60,8 @@ def _micro_batch(pair: tuple[Any, Any]) -> MicroBatch:
 
 def micro_batches(call: str, data: Any, steps: int | None, size: int | None) -> list[MicroBatch]:
     """`steps` of them, or ones of `size` samples. A list in `data` holds an item for each, and so sets their number."""
+    if isinstance(data, PipelineDatasetPreprocessor):
+        data = data()
     if isinstance(data, Iterator):
         pairs = [_pick(_pair(call, item), None, slice(None)) for item in itertools.islice(data, steps)]
         if not pairs:

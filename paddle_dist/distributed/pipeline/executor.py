@@ -38,6 +38,8 @@ class Executor:
                 f"PipelineParallel: the mesh has {mesh.degree('pp')} stages, and this {type(model).__name__} has "
                 f"{stages}. Build it as a PipelineLayer after fleet.init(), or cut it with dist.parallelize()."
             )
+        # A model that was lazy, or has been given new values since it was built, has its ties checked at first use.
+        self._unchecked = self.chain._ties if self.chain else None
         self._last = stages * self.chunks - 1
 
     def run(
@@ -50,10 +52,14 @@ class Executor:
     ) -> Any:
         """Every stage returns what `summarize` gives on the last, after its last forward pass."""
         post, step, training = self.post, self.mesh.step, _core.is_grad_enabled()
-        loans = self._split.loans() if self._split else Loans(post, [])
+        loans = self._split.loans() if self._split else Loans(post, [], {})
         flights: dict[tuple[int, int], Flight] = {}
         last_send = max(index for index, action in enumerate(actions) if action.kind is not Pass.WEIGHTS)
+        last_forward = max(index for index, action in enumerate(actions) if action.kind is Pass.FORWARD)
         summary = Parcel.of(None)
+        if self._unchecked:
+            self._unchecked.equalize()
+            self._unchecked = None
         with contextlib.ExitStack() as stack:
             if training:
                 stack.enter_context(step.accumulating())
@@ -67,7 +73,7 @@ class Executor:
                     self._forward(flight, batches[micro].inputs, loans, conclude)
                     if training:
                         flights[segment, micro] = flight
-                    if (segment, micro) == (self._last, len(batches) - 1):
+                    if index == last_forward and post.stage == post.stages - 1:
                         summary = post.spread(post.stage, "the result", Parcel.of(summarize()))
                 elif kind is Pass.INPUTS:
                     flights[segment, micro].backward(weights=False)
@@ -93,7 +99,8 @@ class Executor:
                 inputs = parcel.value([_writable(leaf) for leaf in parcel.tensors])
             outputs = self._model(inputs, chunk_id=segment // self.post.stages)
             if segment < self._last:
-                flight.give(segment + 1, Parcel.of(outputs))
+                frame, tensors = Parcel.of(outputs)
+                flight.give(segment + 1, Parcel(frame, list(map(_steady, tensors))))
         else:
             outputs = _call(self._model, inputs)
         if segment == self._last and (root := conclude(flight.micro, outputs)) is not None:
@@ -104,6 +111,11 @@ def _call(model: Layer, inputs: Any) -> Any:
     if isinstance(inputs, dict):
         return model(**inputs)
     return model(*inputs) if isinstance(inputs, tuple) else model(inputs)
+
+
+def _steady(x: Tensor) -> Tensor:
+    """While it travels, a buffer may be overwritten for the next micro-batch, and a sharded parameter be freed."""
+    return x.clone() if x.stop_gradient or _core.has_refiller(x) else x
 
 
 def _writable(leaf: Tensor) -> Tensor:

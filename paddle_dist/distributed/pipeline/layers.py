@@ -123,9 +123,11 @@ class PipelineLayer(Layer):
         self._shared: dict[str, list[tuple[SharedLayerDesc, Layer]]] = {}
         self._built: list[Function] = []
         self._steps: list[Function] = []
+        self._ties: Ties | None = None
+        keys = [entry.layer_name if isinstance(entry, SharedLayerDesc) else object() for entry in entries]
+        own = {key for index, key in enumerate(keys) if not cost and self.get_stage_from_index(index) == self._stage_id}
         for index, entry in enumerate(entries):
-            own = not cost and self.get_stage_from_index(index) == self._stage_id
-            with contextlib.nullcontext() if own else lazy.LazyGuard():
+            with contextlib.nullcontext() if keys[index] in own else lazy.LazyGuard():
                 self._add(index, entry)
         if cost:
             self.segment_parts = placing.by_cost([float(cost(built)) for built in self._built], count)
@@ -197,6 +199,8 @@ class PipelineLayer(Layer):
         if not lazy.is_guarded():
             for parameter in self.parameters():
                 parameter.initialize()
+            if self._ties:
+                self._ties.equalize()
 
     def get_stage_from_index(self, layer_idx: int) -> int:
         if not 0 <= layer_idx < self.segment_parts[-1]:

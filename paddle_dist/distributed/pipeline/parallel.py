@@ -13,7 +13,7 @@ from paddle_dist.distributed.mesh import DATA_AXES, Mesh
 from paddle_dist.distributed.pipeline import schedules
 from paddle_dist.distributed.pipeline.batches import MicroBatch, micro_batches
 from paddle_dist.distributed.pipeline.executor import Executor
-from paddle_dist.distributed.pipeline.schedules import Action, Schedule
+from paddle_dist.distributed.pipeline.schedules import Action, Pass, Schedule
 from paddle_dist.distributed.token_mean import TokenMean
 from paddle_dist.nn import Layer
 from paddle_dist.nn.layer.wrapper import Wrapper
@@ -26,6 +26,12 @@ LossFunction = Callable[..., Tensor]
 def _proven(schedule: Schedule, stages: int, count: int, chunks: int) -> schedules.Plan:
     plan = schedule(stages, count, chunks)
     schedules.simulate(plan)
+    if len(plan) != stages or Action(Pass.FORWARD, stages * chunks - 1, count - 1) != max(
+        (action for own in plan for action in own if action.kind is Pass.FORWARD), key=lambda action: action[1:]
+    ):
+        raise ValueError(
+            f"PipelineParallel: the plan is not for {stages} stages, {count} micro-batches, {chunks} chunks."
+        )
     return plan
 
 
@@ -103,10 +109,10 @@ class PipelineParallel(Wrapper):
         self._set_training(False)
         batches = self._cut("eval_batch", data)
         actions = schedules.forward_only(self.num_stages, len(batches), self._executor.chunks)[self.stage_id]
-        outputs: list[Any] = []
+        outputs: list[Any] = [None] * len(batches)
 
         def keep(micro: int, output: Any) -> None:
-            outputs.append(map_tensors(output, Tensor.cpu) if return_host_tensor else output)
+            outputs[micro] = map_tensors(output, Tensor.cpu) if return_host_tensor else output
 
         with no_grad():
             if compute_loss:
@@ -115,7 +121,8 @@ class PipelineParallel(Wrapper):
 
     def _set_training(self, training: bool) -> None:
         self.training = training
-        self._layers.train() if training else self._layers.eval()
+        if self._layers.training != training:  # Otherwise a sublayer that the user has set apart stays so.
+            self._layers.train() if training else self._layers.eval()
 
     def _cut(self, call: str, data: Any) -> list[MicroBatch]:
         return micro_batches(call, data, self.accumulate_steps, self.micro_batch_size)
@@ -135,7 +142,7 @@ class PipelineParallel(Wrapper):
         if not 0 <= chosen < len(functions):
             raise IndexError(f"{call}: loss_fn_idx={chosen} is out of range for {len(functions)} loss functions.")
         samples = sum(batch.samples for batch in batches)
-        shares: list[list[Tensor]] = [[] for _ in functions]
+        shares: list[list[Any]] = [[None] * len(batches) for _ in functions]
         weights = [batch.samples / samples for batch in batches]
 
         def conclude(micro: int, outputs: Any) -> Tensor | None:
@@ -143,7 +150,7 @@ class PipelineParallel(Wrapper):
             for index, function in enumerate(functions):
                 loss = _checked(call, function(outputs, batches[micro].labels))
                 share = loss if isinstance(function, TokenMean) else loss * weights[micro]
-                shares[index].append((loss if each else share).detach())
+                shares[index][micro] = (loss if each else share).detach()
                 if index == chosen and _core.is_grad_enabled():
                     root = share if scaler is None else scaler.scale(share)
             return root

@@ -6,6 +6,7 @@ asked for as soon as the header is seen, so they travel while both stages comput
 """
 
 import contextlib
+import functools
 import io
 import pickle
 import traceback
@@ -77,6 +78,14 @@ class _Unpacker(pickle.Unpickler):
         return self._tensors[pid]
 
 
+@functools.cache
+def _lines(ranks: tuple[int, ...]) -> tuple[Communicator, Communicator]:
+    """For headers and for tensors. All models share them, since NCCL's connections are slow to make and take memory."""
+    headers, tensors = (named_group(ranks, f"pp ({name})").communicator for name in ("messages", "tensors"))
+    assert headers and tensors
+    return headers, tensors
+
+
 class Post:
     """This stage's mail. What arrives is contiguous, and is a leaf that needs a gradient if the original did."""
 
@@ -87,7 +96,6 @@ class Post:
         self.mesh = mesh
         self.stage, self.stages = mesh.position["pp"], mesh.degree("pp")
         self.peers = [stage for stage in range(self.stages) if stage != self.stage]
-        self._connected = False
         self._task = ""
         self._ended = False
         self._listening: dict[int, tuple[NDArray[np.uint8], Work]] = {}
@@ -102,9 +110,8 @@ class Post:
         """All stages do one `task` together. By its end, each has taken all that was sent to it."""
         if self._task:
             raise RuntimeError(f"pipeline: {task} was begun in the middle of {self._task}.")
-        if self.peers and not self._connected:
-            self._headers, self._tensors = self._connect("pp (messages)"), self._connect("pp (tensors)")
-            self._connected = True
+        if self.peers:
+            self._headers, self._tensors = _lines(tuple(self.mesh.along("pp")))
         self._task, self._ended = task, False
         try:
             for stage in self.peers:
@@ -112,8 +119,8 @@ class Post:
             yield
             self._settle()
         except BaseException as error:
-            if self._connected:
-                self._connected = False  # Receives that are still open would take the next task's messages.
+            if self.peers:
+                _lines.cache_clear()  # Receives that are still open would take the next task's messages.
                 self._give_up(error)
             raise
         finally:
@@ -126,11 +133,6 @@ class Post:
             with contextlib.suppress(_core.comm.CollectiveError):
                 for stage in self.peers:
                     self._announce(stage, _FAILED, "".join(traceback.format_exception_only(error)).encode(), [])
-
-    def _connect(self, name: str) -> Communicator:
-        communicator = named_group(self.mesh.along("pp"), name).communicator
-        assert communicator
-        return communicator
 
     def send(self, stage: int, key: Hashable, parcel: Parcel) -> None:
         """The tensors must not change until the task ends."""
@@ -229,11 +231,15 @@ class Post:
             return
         tensors, works = [], []
         for shape, dtype, on_gpu, stop_gradient in forms:
-            tensor = _core.empty(shape, dtype, device.places.resolve("gpu") if on_gpu else device.places.CPU)
+            tensor = _core.empty(shape, dtype, _own_gpu() if on_gpu else device.places.CPU)
             works.append(self._tensors.recv(buffer_of(tensor), stage, wait=False, name=_TENSOR))
             tensors.append(_leaf(tensor, stop_gradient))
         self._arrived[stage, key] = Parcel(frame, tensors), works
         self._listen(stage)
+
+
+def _own_gpu() -> int:
+    return device.current() if device.current() >= 0 else device.places.resolve("gpu")
 
 
 def _leaf(tensor: Tensor, stop_gradient: bool) -> Tensor:

@@ -18,7 +18,7 @@ from paddle_dist.distributed.mesh import Mesh
 from paddle_dist.distributed.pipeline import placing
 from paddle_dist.distributed.pipeline.cuts import Cut, SplitPoint, SplitSpec, find_cuts, homes_of
 from paddle_dist.distributed.pipeline.flight import Flight, take_grad
-from paddle_dist.distributed.pipeline.loans import Loans
+from paddle_dist.distributed.pipeline.loans import Earlier, Loans
 from paddle_dist.distributed.pipeline.post import Parcel, Post
 from paddle_dist.nn import Layer
 from paddle_dist.nn.layout import layout_of
@@ -66,13 +66,14 @@ class Split:
         self.mesh, self.cuts, self.post = mesh, cuts, Post(mesh)
         self.chunks = (len(cuts) + 1) // self.post.stages
         self.homes = homes_of(model, cuts)
+        self._earlier: Earlier = {}
         self.walking = False
         self.scheduled: tuple[Loans, Mapping[int, Flight]] | None = None
         for parameter, segment in self.homes:
             placing.keep_on(parameter, [segment % self.post.stages], mesh)
 
     def loans(self) -> Loans:
-        return Loans(self.post, self.homes)
+        return Loans(self.post, self.homes, self._earlier)
 
     @contextlib.contextmanager
     def running(self, flight: Flight, loans: Loans) -> Iterator[None]:
@@ -208,6 +209,13 @@ class _Walk:
         error.add_note(f"It happened in {place!r}, in segment {self._segment} of a model cut by split_layer.")
 
 
+def _unplaced(x: Tensor) -> Tensor:
+    """The values of a tensor that all stages now have."""
+    x = x.detach()
+    _core.place(x, -1)
+    return x if _core.segment_of(x) < 0 else x.clone()  # Memory that a segment has written to stays its own.
+
+
 class _PlainCall:
     """`model(x)` on every stage. All get the result, and a backward pass that reaches it runs each one's segments."""
 
@@ -229,9 +237,7 @@ class _PlainCall:
             if self._last in self._flights:
                 self._outputs = parcel.tensors
             parcel = post.spread(self._last % post.stages, "the result", parcel)
-        results = [x.detach() for x in parcel.tensors]
-        for result in results:
-            _core.place(result, -1)
+        results = list(map(_unplaced, parcel.tensors))
         wanted = [index for index, x in enumerate(parcel.tensors) if training and not x.stop_gradient]
         if wanted:
             self._outputs = [self._outputs[index] for index in wanted if self._outputs]

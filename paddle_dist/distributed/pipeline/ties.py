@@ -1,14 +1,16 @@
 """Parameters of which several stages hold a copy."""
 
 from collections.abc import Iterable
+from typing import Any
 
 from paddle_dist import _core
 from paddle_dist.autograd import no_grad
 from paddle_dist.collectives import ReduceOp
-from paddle_dist.distributed.communication import all_reduce
+from paddle_dist.distributed.communication import all_reduce, broadcast
 from paddle_dist.distributed.groups import Group, named_group
 from paddle_dist.distributed.mesh import Mesh
 from paddle_dist.distributed.step import Listener
+from paddle_dist.nn import lazy
 from paddle_dist.nn.layout import stepped
 from paddle_dist.tensor import Tensor, to_tensor
 
@@ -26,7 +28,22 @@ class Ties(Listener):
             stages: named_group([mesh.rank_at(pp=stage) for stage in stages], f"pp (ties of stages {stages})")
             for stages in sorted(self._tied)
         }
+        self._mesh = mesh
         mesh.step.add(self)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._mesh.step.add(self)
+
+    def equalize(self) -> None:
+        """Gives all copies the first one's values, in case the stages were seeded differently."""
+        for stages, group in self._groups.items():
+            for parameter in self._tied[stages]:
+                first = parameter.detach().clone()
+                broadcast(first, group.ranks[0], group)
+                # A needless write would make the optimizer distrust its float32 copy.
+                if not first._shape_only and (first != parameter).any():
+                    lazy.write(parameter, first)
 
     def accumulation_begins(self) -> None:
         # A gradient that is left from an earlier call is a sum already, so only one copy may bring it to the next.
@@ -41,13 +58,13 @@ class Ties(Listener):
 
 
 def _add_up(tensors: list[Tensor], group: Group) -> None:
-    used = to_tensor([tensor._has_grad for tensor in tensors], place="cpu")
+    grads = [None if tensor.stop_gradient else tensor._precise_grad for tensor in tensors]
+    used = to_tensor([grad is not None for grad in grads], place="cpu")
     all_reduce(used, ReduceOp.MAX, group)
     with no_grad():
-        for tensor, wanted in zip(tensors, used.tolist(), strict=True):
+        for tensor, grad, wanted in zip(tensors, grads, used.tolist(), strict=True):
             if wanted:
                 dtype = "float32" if tensor.dtype.itemsize == 2 else tensor.dtype
-                grad = tensor._precise_grad if tensor._has_grad else None
                 total = _core.full(tensor.shape, 0, dtype, tensor._device) if grad is None else grad.astype(dtype)
                 all_reduce(total, group=group)
                 tensor.grad = total

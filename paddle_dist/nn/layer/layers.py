@@ -320,6 +320,8 @@ class Layer:
                     parameter.grad = None if grad is None else convert(grad)
             buffers = self.buffers()  # Held, so that no id below is reused.
             converted = {id(buffer): convert(buffer) for buffer in buffers}
+        for buffer in buffers:
+            vars(converted[id(buffer)]).update(vars(buffer))  # Such as its layout.
         for layer in self.sublayers(include_self=True):
             layer._buffers.update({name: converted.get(id(old)) for name, old in layer._buffers.items()})
             layer._dtype = layer._dtype if wanted is None else wanted.label
