@@ -21,6 +21,7 @@ from paddle_dist.distributed.fleet.model import (
     ShardingParallel,
     TensorParallel,
 )
+from paddle_dist.distributed.pipeline import PipelineDatasetPreprocessor
 
 __all__ = [
     "ColumnParallelLinear",
@@ -29,6 +30,7 @@ __all__ = [
     "MetaParallelBase",
     "NoPipelineParallel",
     "ParallelCrossEntropy",
+    "PipelineDatasetPreprocessor",
     "PipelineLayer",
     "PipelineParallel",
     "RNGStatesTracker",
