@@ -25,11 +25,8 @@ void copy_array(const Array& x, const Array& out) {
   } else if (to.is_gpu()) {
     to.upload(dense(x).data(), out);
   } else {
-    {
-      const Unlocked unlocked;
-      from.download(dense(x), out.data());
-    }
-    if (read_check) read_check();
+    const Unlocked unlocked;
+    from.download(dense(x), out.data());
   }
 }
 

@@ -137,9 +137,6 @@ class Unlocked {
   void* state_;
 };
 
-// Runs after every wait for a GPU, and may throw.
-inline void (*read_check)() = nullptr;
-
 // Runs what has been recorded, so that the tensor's values can be read; fails if it has none.
 void settle(const char* call, const Array& x);
 

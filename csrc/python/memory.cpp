@@ -55,20 +55,8 @@ void refill(const std::vector<Tensor>& targets, const std::vector<Tensor>& sourc
 
 void synchronize(Device device) {
   if (Recorder* recorder = modes().recorder) recorder->run();
-  {
-    const Unlocked unlocked;
-    device.backend->synchronize();
-  }
-  if (device.backend->is_gpu() && read_check) read_check();
-}
-
-void set_read_check(const py::object& check) {
-  static auto& current = *new std::function<void()>();
-  current = callback(check);
-  read_check = check.is_none() ? nullptr : +[] {
-    const py::gil_scoped_acquire gil;
-    std::function<void()>{current}();
-  };
+  const Unlocked unlocked;
+  device.backend->synchronize();
 }
 
 void bind_exchange(py::module_& m) {
@@ -117,7 +105,6 @@ void bind_devices(py::module_& m) {
   m.def("set_deterministic", [](bool enabled) { return std::exchange(deterministic(), enabled); });
   m.def("stream", [](Device device) { return reinterpret_cast<uintptr_t>(device.backend->stream()); });
   m.def("synchronize", synchronize);
-  m.def("set_read_check", set_read_check);
   m.def("memory_stats", [](Device device) {
     const MemoryStats stats = device.backend->memory_stats();
     return py::dict("allocated"_a = stats.allocated, "peak_allocated"_a = stats.peak_allocated,
