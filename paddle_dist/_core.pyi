@@ -309,6 +309,7 @@ def set_refiller(tensors: Sequence[Tensor], tag: int, call: Callable[[list[int]]
     `call` runs as a host call does. It gets the tags of all the op's storages, and must release none of those.
     """
 
+def drop_refiller(x: Tensor) -> None: ...
 def has_refiller(x: Tensor) -> bool: ...
 def refill(targets: Sequence[Tensor], sources: Sequence[Tensor]) -> None:
     """Fills each target's storage if need be, and copies its source into it, at once. This counts as no write."""

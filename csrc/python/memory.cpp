@@ -76,6 +76,7 @@ void bind_exchange(py::module_& m) {
     const auto refiller = std::make_shared<Refiller>(tag, callback<std::vector<i64>>(call));
     for (const Tensor& x : tensors) x->storage->refiller = refiller;
   });
+  m.def("drop_refiller", [](const Tensor& x) { x->storage->refiller = nullptr; });
   m.def("has_refiller", [](const Tensor& x) { return bool(x->storage->refiller); });
   m.def("refill", refill);
   m.def("count_write", [](const Tensor& x) { ++x->storage->version; });

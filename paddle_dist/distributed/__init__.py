@@ -1,7 +1,16 @@
 """Training on several processes: groups of ranks, the calls between them, and data parallelism."""
 
 from paddle_dist._core import comm as _comm
-from paddle_dist.distributed import communication, fleet, parallel, pipeline, sharding, stream, sync_batch_norm
+from paddle_dist.distributed import (
+    collective,
+    communication,
+    fleet,
+    parallel,
+    pipeline,
+    sharding,
+    stream,
+    sync_batch_norm,
+)
 from paddle_dist.distributed.communication import (
     ReduceOp,
     all_gather,
@@ -101,6 +110,7 @@ __all__ = [
     "batch_isend_irecv",
     "broadcast",
     "broadcast_object_list",
+    "collective",
     "destroy_process_group",
     "fleet",
     "gather",

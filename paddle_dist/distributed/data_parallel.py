@@ -7,7 +7,7 @@ from typing import Any, cast
 
 from paddle_dist import _core
 from paddle_dist.collectives import Communicator
-from paddle_dist.distributed import replicas
+from paddle_dist.distributed import hand_split, replicas
 from paddle_dist.distributed.communication import all_reduce
 from paddle_dist.distributed.groups import Group, get_rank, init_parallel_env
 from paddle_dist.distributed.mesh import DATA_AXES, Mesh, current_mesh
@@ -15,7 +15,7 @@ from paddle_dist.distributed.reducer import Reducer
 from paddle_dist.distributed.step import Listener
 from paddle_dist.nn import Layer
 from paddle_dist.nn.layer.wrapper import Wrapper
-from paddle_dist.nn.layout import is_held, layout_of
+from paddle_dist.nn.layout import is_held, keepers_of, layout_of
 from paddle_dist.tensor import Tensor
 
 _ABSENCE = (
@@ -51,6 +51,7 @@ class DataParallel(Wrapper):
             )
         if group is not None and not (isinstance(group, Group) and group.is_member()):
             raise ValueError(f"DataParallel: group={group!r} must be a Group that includes this rank, {get_rank()}.")
+        hand_split.adopt(layers.parameters(), current_mesh())
         self.group = _replica_group(layers, group)
         self.find_unused_parameters = find_unused_parameters
         self._limits = comm_buffer_size * 2**20, last_comm_buffer_size * 2**20
@@ -85,6 +86,11 @@ class DataParallel(Wrapper):
 
 def _replica_group(model: Layer, group: Group | None) -> Group:
     """By default all ranks; for a model that is split, the ranks that hold the same part of it."""
+    if keepers_of(model.parameters()):
+        raise ValueError(
+            "DataParallel: this model is sharded, and averages its gradients itself. For replicas, give "
+            "group_sharded_parallel a dp_group."
+        )
     layouts = [layout for parameter in model.parameters() if (layout := layout_of(parameter))]
     if not layouts:
         return group or init_parallel_env()
@@ -143,6 +149,14 @@ class Replica(Listener):
         if _layout_of(parameters) != self._layout:
             self._rebuild(model)
             self._parameters, self._layout = list(parameters), _layout_of(parameters)
+
+    def release(self) -> None:
+        """Stops averaging, so that another strategy can take the model over."""
+        if model := self._model():
+            vars(model)["_replica"] = None
+        if self._own:
+            self._own.release()
+        self._own, self._reducers, self._model = None, set(), lambda: None
 
     def total(self, value: Tensor) -> Tensor:
         """`value`, overwritten with its sum over the replicas."""

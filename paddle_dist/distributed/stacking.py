@@ -6,12 +6,14 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from paddle_dist.distributed import data_parallel, pipeline, replicas, sharding, tensor_parallel
-from paddle_dist.distributed.mesh import AXES, Mesh, even_part
+from paddle_dist.distributed import data_parallel, hand_split, pipeline, replicas, sharding, tensor_parallel
+from paddle_dist.distributed.mesh import AXES, Mesh
 from paddle_dist.distributed.recompute import recompute_layer
+from paddle_dist.distributed.sharding.sharder import sharder_of
 from paddle_dist.launch.options import unknown
 from paddle_dist.nn import Layer, LayerList, Sequential
-from paddle_dist.nn.layout import Layout, is_held, layout_of
+from paddle_dist.nn.layer.wrapper import unwrapped
+from paddle_dist.nn.layout import is_held
 from paddle_dist.tensor import Tensor
 
 _CONFIG: dict[str, Any] = {
@@ -57,19 +59,27 @@ class Stack:
     def apply(self, call: str, model: Layer, mesh: Mesh, process_mesh: object = None) -> None:
         if not isinstance(model, Layer):
             raise TypeError(f"{call}: the model must be an nn.Layer, not a {type(model).__name__}.")
+        model = unwrapped(model)
         if vars(model).get("_stacked"):
             raise ValueError(f"{call}: this model has been parallelized already; do it once, for all strategies.")
         recomputed = [] if self.recompute is None else _layers_to_recompute(call, model, self.recompute)
+        needs_cut = mesh.degree("pp") > 1 and not isinstance(model, pipeline.PipelineLayer)
+        sharded = sharder_of(model) is not None
+        if sharded and (needs_cut or (self.plan and mesh.degree("mp") > 1)):
+            raise ValueError(f"{call}: this model is sharded already, and so cannot be split; shard it last.")
         vars(model)["_stacked"] = True
-        _adopt_hand_split(model, mesh)
-        _equalize(call, model, mesh)
-        if mesh.degree("mp") > 1:
-            tensor_parallel.apply_plan(model, mesh, self.plan, process_mesh)
-        if mesh.degree("pp") > 1 and not isinstance(model, pipeline.PipelineLayer):
+        if not sharded:
+            hand_split.adopt(model.parameters(), mesh)
+            _equalize(call, model, mesh)
+            if mesh.degree("mp") > 1:
+                tensor_parallel.apply_plan(model, mesh, self.plan, process_mesh)
+        if needs_cut:
             split_spec = self.split_spec or _block_list(call, model)
             pipeline.split_layer(model, mesh, split_spec, self.chunks, self.global_spec)
         for layer in recomputed:
             recompute_layer(layer)
+        if sharded:
+            return
         if self.sharding_stage and mesh.degree("sharding") > 1:
             sharding.shard(model, mesh, self.sharding_stage)
             return
@@ -113,17 +123,6 @@ def _layers_to_recompute(call: str, model: Layer, patterns: Sequence[str]) -> li
             )
         layers += found
     return layers
-
-
-def _adopt_hand_split(model: Layer, mesh: Mesh) -> None:
-    """Gives a layout to each parameter that a user's own layer has split and marked `is_distributed`."""
-    for parameter in model.parameters():
-        if parameter.is_distributed and not layout_of(parameter) and mesh.degree("mp") > 1:
-            whole, axis = parameter.shape, getattr(parameter, "split_axis", 0)
-            whole[axis] *= mesh.degree("mp")
-            parameter.initialize()
-            own = even_part(whole[axis], mesh.degree("mp"), mesh.index("mp"))
-            parameter.layout = Layout.of_whole(mesh, whole).cut(axis, [own], "mp")
 
 
 def _equalize(call: str, model: Layer, mesh: Mesh) -> None:

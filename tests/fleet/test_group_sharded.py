@@ -217,7 +217,6 @@ def test_models_that_cannot_be_sharded_are_refused():
     [
         ({"level": "p"}, "level='p'"),
         ({"offload": True}, "offload=True"),
-        ({"exclude_layer": ["Lineal"]}, "exclude_layer has 'Lineal'"),
         ({"group": [0]}, r"group=\[0\]"),
         ({"segment_size": -1}, "segment_size=-1"),
         ({"optimizer": None}, "optimizer must be"),

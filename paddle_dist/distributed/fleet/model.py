@@ -5,14 +5,16 @@ from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
 from paddle_dist import amp
-from paddle_dist.distributed import pipeline
+from paddle_dist.distributed import hand_split, pipeline
 from paddle_dist.distributed.fleet.job import setup
 from paddle_dist.distributed.fleet.strategy import DistributedStrategy
 from paddle_dist.distributed.fleet.topology import HybridCommunicateGroup
+from paddle_dist.distributed.mesh import current_mesh
 from paddle_dist.distributed.parallel import ParallelMode
 from paddle_dist.distributed.replicas import from_first
 from paddle_dist.distributed.stacking import Stack
 from paddle_dist.nn import Layer, SyncBatchNorm
+from paddle_dist.nn.layer.wrapper import unwrapped
 from paddle_dist.optimizer import Optimizer
 from paddle_dist.optimizer.merge import Merge
 from paddle_dist.tensor import Tensor
@@ -84,6 +86,12 @@ class MetaParallelBase(pipeline.PipelineParallel):
         shares_inputs = hcg.mesh.degree("mp") > 1 and strategy.hybrid_configs["mp_configs"]["need_broadcast_data"]
         self._input_group = hcg.mesh.group("mp", purpose="inputs") if shares_inputs else None
 
+    def __getattr__(self, name: str) -> Any:
+        """The model's own attributes, such as generate(). On one rank Paddle returns the model itself."""
+        if name.startswith("_"):
+            raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
+        return getattr(self._layers, name)
+
     def _agreed(self, data: Any) -> Any:
         """The ranks along mp work on one batch between them: the first one's."""
         return from_first(data, self._input_group) if self._input_group else data
@@ -120,7 +128,7 @@ class MetaParallelBase(pipeline.PipelineParallel):
 
     def no_sync(self) -> contextlib.AbstractContextManager[None]:
         """As DataParallel's. Sharded gradients are reduced all the same, which gives the same result."""
-        replica = vars(self._layers).get("_replica")
+        replica = vars(unwrapped(self)).get("_replica")
         return replica.paused() if replica else contextlib.nullcontext()
 
 
@@ -155,6 +163,8 @@ def distributed_model(
     `loss_fn(outputs, labels)` is for train_batch() and eval_batch(); a PipelineLayer has its own.
     """
     job = setup("distributed_model")
+    if isinstance(model, MetaParallelBase) and model._hcg is job.groups and not (loss_fn or config):
+        return model
     kinds: dict[int, type[MetaParallelBase]] = {
         ParallelMode.PIPELINE_PARALLEL: PipelineParallel,
         ParallelMode.TENSOR_PARALLEL: TensorParallel,
@@ -169,6 +179,7 @@ def distributed_optimizer(optimizer: AnyOptimizer, strategy: DistributedStrategy
     strategy = strategy or setup("distributed_optimizer").strategy
     if not hasattr(optimizer, "stepped"):
         raise TypeError(f"distributed_optimizer: it takes an optimizer, not a {type(optimizer).__name__}.")
+    hand_split.adopt(optimizer._parameter_list, current_mesh())
     if strategy.gradient_merge:
         merge: Merge = optimizer._merge
         merge.steps, merge.average = strategy.gradient_merge_configs["k_steps"], strategy.gradient_merge_configs["avg"]

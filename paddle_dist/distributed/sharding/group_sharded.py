@@ -1,11 +1,13 @@
 """Paddle's names for sharding."""
 
 import os
+import warnings
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
+from paddle_dist.distributed import hand_split
 from paddle_dist.distributed.communication import barrier
 from paddle_dist.distributed.gathering import gather_state_dict
 from paddle_dist.distributed.groups import Group, get_rank, init_parallel_env
@@ -14,6 +16,7 @@ from paddle_dist.distributed.objects import all_gather_object
 from paddle_dist.distributed.sharding.sharder import BUCKET_SIZE, SMALL_SIZE, shard, sharder_of
 from paddle_dist.framework import save
 from paddle_dist.nn import Layer, Parameter
+from paddle_dist.nn.layer.wrapper import unwrapped
 from paddle_dist.nn.layout import mesh_of
 from paddle_dist.optimizer import Optimizer
 
@@ -60,21 +63,44 @@ def group_sharded_parallel(
             "averaged. Put all that is trained in one Layer, such as a LayerList, and shard that."
         )
     kept_whole = [layer for name in exclude_layer or () for layer in _layers_called(model, name)]
+    hand_split.adopt(model.parameters(), current_mesh())
     mesh = _mesh_for(model, group, dp_group)
+    target = _taken_from_fleet(model)
     sizes = {"bucket_size": buffer_max_size, "small_size": segment_size}
-    shard(model, mesh, _STAGES[level], kept_whole=kept_whole, overlap=not sync_comm, **sizes)
-    vars(model)["get_all_parameters"] = partial(_get_all_parameters, model)
+    shard(target, mesh, _STAGES[level], kept_whole=kept_whole, overlap=not sync_comm, **sizes)
+    vars(model)["get_all_parameters"] = partial(_get_all_parameters, target)
     return model, optimizer, scaler
+
+
+def _taken_from_fleet(model: Layer) -> Layer:
+    """The Layer to shard. Fleet's wrappers already average gradients or shard state, which this call replaces."""
+    inner = unwrapped(model)
+    if not vars(inner).get("_stacked"):
+        return model
+    if replica := vars(inner).get("_replica"):
+        replica.release()
+    if sharder := sharder_of(inner):
+        if sharder.stage == 3 or not sharder.is_fresh:
+            raise ValueError(
+                f"group_sharded_parallel: fleet has sharded this model at stage {sharder.stage} already. Leave this "
+                "call out, and choose the stage with strategy.sharding_configs = {'stage': ...}."
+            )
+        sharder.dissolve()
+        del vars(inner)["_sharder"]
+    return inner
 
 
 def _layers_called(model: Layer, name: str | int) -> list[Layer]:
     layers = model.sublayers(include_self=True)
     if found := [layer for layer in layers if name in (type(layer).__name__, id(layer))]:
         return found
-    raise ValueError(
+    # Trainers pass one list for every model, and a whole weight gives the same result as a sharded one.
+    warnings.warn(
         f"group_sharded_parallel: exclude_layer has {name!r}, which is neither the id() of one of the model's layers "
-        f"nor one of their classes, {sorted({type(layer).__name__ for layer in layers})}."
+        f"nor one of their classes, {sorted({type(layer).__name__ for layer in layers})}.",
+        stacklevel=2,
     )
+    return []
 
 
 def _mesh_for(model: Layer, group: Group | None, dp_group: Group | None) -> Mesh:

@@ -130,6 +130,11 @@ def _sharded_kind(plain: type[Parameter]) -> type[Parameter]:
     return type(plain.__name__, (Sharded, plain), {"_plain": plain})
 
 
+def unmark_sharded(parameter: Sharded) -> None:
+    del vars(parameter)["_shard"], vars(parameter)["_keeper"]
+    parameter.__class__ = parameter._plain  # type: ignore[assignment]
+
+
 def mark_sharded(parameter: Parameter, shard: Tensor, keeper: Owner) -> None:
     vars(parameter).update(_shard=shard, _keeper=keeper)
     parameter.__class__ = _sharded_kind(type(parameter))  # type: ignore[arg-type]

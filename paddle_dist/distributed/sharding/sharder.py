@@ -7,7 +7,7 @@ or outside both, so any model works. The unit that followed last time is fetched
 import weakref
 from collections.abc import Callable, Collection, Sequence
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from paddle_dist import _core
 from paddle_dist.collectives import Communicator
@@ -16,7 +16,7 @@ from paddle_dist.distributed.mesh import DATA_AXES, Mesh
 from paddle_dist.distributed.reducer import Reducer
 from paddle_dist.distributed.sharding.agenda import Agenda, Move, Wish
 from paddle_dist.distributed.sharding.packs import Pack
-from paddle_dist.distributed.sharding.parts import mark_sharded
+from paddle_dist.distributed.sharding.parts import Sharded, mark_sharded, unmark_sharded
 from paddle_dist.distributed.sharding.units import UnitPlan, plan_buckets, plan_units
 from paddle_dist.distributed.step import Listener
 from paddle_dist.distributed.task import run_recorded
@@ -132,7 +132,7 @@ class Sharder(Listener):
     def __init__(self, model: Layer, mesh: Mesh, stage: int, plans: list[UnitPlan], overlap: bool) -> None:
         self.mesh = mesh
         self.in_forward = False
-        self._stage = stage
+        self.stage = stage
         self._overlap = overlap
         self._gathers = self._communicator("sharding", purpose="weights")
         self._reductions = self._communicator("sharding", purpose="gradients")
@@ -146,6 +146,7 @@ class Sharder(Listener):
         replicas.copy_from_first(everyone, [buffer for _, buffer in buffers])
         self._sync_buffers = replicas.BufferSync(model, everyone)
         self._places: dict[int, tuple[Unit, Pack, int]] = {}  # By the id of a parameter, and of its shard.
+        self._hooks: list[Any] = []
         names = {id(parameter): name for name, parameter in named}
         self._units = [self._take_over(index, plan, names, everyone) for index, plan in enumerate(plans)]
         self._packs = [pack for unit in self._units for pack in unit.packs]
@@ -185,10 +186,27 @@ class Sharder(Listener):
         for pack in unit.packs:
             for place, (parameter, shard) in enumerate(zip(pack.parameters, pack.shards, strict=True)):
                 parameter.clear_grad(False)
-                _core.add_accumulated_hook(parameter, partial(Sharder._on_gradient, weakref.proxy(self), id(parameter)))
+                hook = partial(Sharder._on_gradient, weakref.proxy(self), id(parameter))
+                self._hooks.append(_core.add_accumulated_hook(parameter, hook))
                 self._places[id(parameter)] = self._places[id(shard)] = unit, pack, place
                 mark_sharded(parameter, shard, self)
         return unit
+
+    @property
+    def is_fresh(self) -> bool:
+        """Whether there has been no backward pass and no step, so that nothing but the weights is in shards."""
+        return not (self._agenda.steps or any(shard._has_grad for pack in self._packs for shard in pack.shards))
+
+    def dissolve(self) -> None:
+        """Makes the parameters of a fresh model plain and whole again."""
+        self.gather_all()
+        for hook in self._hooks:
+            hook.remove()
+        for pack in self._packs:
+            for parameter in pack.parameters:
+                _core.drop_refiller(parameter)
+                unmark_sharded(cast(Sharded, parameter))
+        self._busy = False
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(None), ()  # a copy of the model is not sharded
@@ -271,7 +289,7 @@ class Sharder(Listener):
         unit = self._places[key][0]
         self._busy = self._passes[self._join_pass()] = True
         self._unreduced[unit] = None
-        if self._stage == 1 and self._more_passes:
+        if self.stage == 1 and self._more_passes:
             return
         if unit.awaited is None:
             unit.awaited = {id(parameter) for parameter in unit.parameters if not parameter.stop_gradient}
@@ -319,7 +337,7 @@ class Sharder(Listener):
     def _end_pass(self, number: int) -> None:
         if self._passes.pop(number, False) and not self.mesh.step.is_accumulating:
             self._settle()
-        elif self._stage > 1:
+        elif self.stage > 1:
             self._reduce_all()
             self._make(Wish(Move.PAUSE))
             self._rest()

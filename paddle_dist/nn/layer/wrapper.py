@@ -39,3 +39,8 @@ class Wrapper(Layer):
         return self._layers.set_state_dict(state_dict, use_structured_name)
 
     set_dict = load_dict = set_state_dict
+
+
+def unwrapped(model: Layer) -> Layer:
+    """The model inside any number of wrappers."""
+    return unwrapped(model._layers) if isinstance(model, Wrapper) else model
