@@ -4,7 +4,8 @@ import math
 from typing import Any, Literal
 
 from paddle_dist import _core
-from paddle_dist.nn.lazy import run_initializer
+from paddle_dist.nn.layout import layout_of
+from paddle_dist.nn.lazy import run_initializer, write
 from paddle_dist.tensor import Tensor, random, to_tensor
 
 __all__ = [
@@ -48,13 +49,23 @@ class Constant(Initializer):
 
 
 class Assign(Initializer):
-    """A copy of `value`: an array, a tensor or nested lists, with as many elements as the parameter."""
+    """A copy of `value`: an array, a tensor or nested lists, with as many elements as the parameter or its part."""
 
     def __init__(self, value: Any, name: str | None = None) -> None:
         self._value = value
 
+    def __call__(self, param: Tensor, block: None = None) -> None:
+        layout = layout_of(param)
+        is_part = layout and layout.shape != list(layout.whole)
+        if is_part and (value := to_tensor(self._value, param.dtype, param.place)).size == param.size:
+            write(param, self._fitted(value, param))
+        else:
+            super().__call__(param)
+
     def values(self, param: Tensor) -> Tensor:
-        value = to_tensor(self._value, param.dtype, param.place)
+        return self._fitted(to_tensor(self._value, param.dtype, param.place), param)
+
+    def _fitted(self, value: Tensor, param: Tensor) -> Tensor:
         if value.size != param.size or (value.ndim == param.ndim and value.shape != param.shape):
             raise ValueError(f"Assign: a value of shape {value.shape} does not fit a parameter of shape {param.shape}.")
         return _core.reshape(value, param.shape)

@@ -132,7 +132,7 @@ class ParamAttr:
 ParamAttrLike: TypeAlias = ParamAttr | Init | str | bool | None
 
 
-def _to_attr(attr: ParamAttrLike) -> ParamAttr:
+def to_attr(attr: ParamAttrLike) -> ParamAttr:
     if isinstance(attr, ParamAttr):
         return attr
     if attr is None or attr is True:
@@ -154,7 +154,7 @@ def new_parameter(
     place: int,
 ) -> Parameter:
     """Every parameter with an initializer is made here. Biases default to zero, and weights to XavierUniform."""
-    attr = _to_attr(attr)
+    attr = to_attr(attr)
     if any(size < 0 for size in shape):
         raise ValueError(f"{owner}: a parameter cannot have the shape {list(shape)}; sizes must be 0 or more.")
     parameter = Parameter(lazy.blank(list(shape), to_dtype(dtype), place), requires_grad=False)

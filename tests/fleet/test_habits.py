@@ -144,6 +144,21 @@ def test_copying_along_mp_leaves_the_parts_alone(device):
     assert whole == 1 and (part == HEAD[:, 3:]).all()
 
 
+def assigned(lazy):
+    groups = start(mp=2)
+    own = np.split(HEAD, 2, 1)[groups.get_model_parallel_rank()]
+    with paddle.LazyGuard() if lazy else paddle.no_grad():
+        attrs = [paddle.ParamAttr(initializer=nn.initializer.Assign(value)) for value in (own, HEAD)]
+        layers = [meta_parallel.ColumnParallelLinear(4, 6, attr) for attr in (*attrs, None)]
+        nn.initializer.Assign(own)(layers[2].weight)
+    return weights(fleet.distributed_model(nn.LayerList(layers)))
+
+
+@pytest.mark.parametrize("lazy", [False, True])
+def test_a_parallel_layer_can_be_assigned_its_part_or_the_whole(lazy, device):
+    assert (on_ranks(2, assigned, lazy)[0].reshape(3, 4, 6) == HEAD).all()
+
+
 def misused():
     head = Head(start(mp=2), sliced=False)
     with pytest.warns(UserWarning, match="parts start as copies") if dist.get_rank() else paddle.no_grad():

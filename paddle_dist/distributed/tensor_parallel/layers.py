@@ -3,13 +3,16 @@
 Each makes its whole weight as the plain layer does, and keeps a part. Sizes need not divide.
 """
 
+from dataclasses import replace
+
 from paddle_dist import _core
 from paddle_dist.distributed.differentiable import add_up, scatter, share
 from paddle_dist.distributed.groups import Group
 from paddle_dist.distributed.tensor_parallel import parts
 from paddle_dist.nn import Layer
+from paddle_dist.nn.initializer import Assign, Constant
 from paddle_dist.nn.layer.common import required
-from paddle_dist.nn.parameter import ParamAttrLike
+from paddle_dist.nn.parameter import ParamAttrLike, to_attr
 from paddle_dist.tensor import Tensor
 
 
@@ -32,9 +35,15 @@ class ParallelLayer(Layer):
         self.world_size, self.rank, self.is_mp = group.nranks, group.rank, group.nranks > 1
         self._shape, self._weight_attr, self._name = shape, weight_attr, name
         mesh, self._split = parts.mesh_for(call, group), parts.split_of(call, what, group, (shape[axis],))
-        self.weight = required(self, self.create_parameter(shape, weight_attr))
+        # Paddle's scripts assign this rank's part, which fits only once the weight is cut.
+        attr = to_attr(weight_attr) if weight_attr else None
+        assign = attr.initializer if attr and self.is_mp and isinstance(attr.initializer, Assign) else None
+        first = replace(attr, initializer=Constant()) if attr and assign else weight_attr
+        self.weight = required(self, self.create_parameter(shape, first))
         self.bias = self.create_parameter(shape[1:], is_bias=True) if has_bias else None
         parts.cut(self.weight, mesh, self._split, axis)
+        if assign:
+            assign(self.weight)
         if axis == 1:
             parts.cut(self.bias, mesh, self._split, 0)
 
