@@ -86,7 +86,7 @@ template <class T>
 void multiply_streaming(const Product& p) {
   const FloatLoops<T>& loops = float_loops<T>();
   const i64 whole = p.n / loops.lanes * loops.lanes, depth = whole > loops.panel ? 16 : 256;
-  for (i64 step = 0; step < p.k; step += depth) {
+  for (i64 step = 0; whole > 0 && step < p.k; step += depth) {
     loops.gemm(gemm_of<T>(p.part(0, p.m, 0, whole).terms(step, std::min(depth, p.k - step)), loops.panel, step > 0));
   }
   if (whole < p.n) multiply_packed<T>(p.part(0, p.m, whole, p.n - whole));
