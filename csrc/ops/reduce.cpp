@@ -48,10 +48,27 @@ struct Reduce : Primitive<Reduce> {
     return one(unfilled(shape, accumulates() && wanted ? *wanted : (widens ? DType::Int64 : x.dtype), x.backend()));
   }
 
-  // One kernel call for each run of neighbouring reduced axes, from the last.
   void run(Arrays in, Arrays out) const override {
     if (count == 0) return fill(*out[0], average ? NAN : double(reduction == Reduction::Prod));
-    Array x = dense(*in[0]);
+    Array x = *in[0], result = out[0]->reshaped(kept);
+    // A transposed input is read as it lies in memory. A flat index, though, counts in the order of the axes.
+    if (!x.contiguous() && (axes || !finds_index())) {
+      for (int i = 1; i < x.ndim(); ++i) {
+        for (int at = i; at > 0 && x.strides[at - 1] < x.strides[at]; --at) {
+          x = swapped(x, at - 1, at);
+          result = swapped(result, at - 1, at);
+        }
+      }
+    }
+    if (result.contiguous()) return fold(dense(x), result);
+    const Array in_order = Array::empty(result.shape, result.dtype, result.backend());
+    fold(dense(x), in_order);
+    copy_array(in_order, result);
+  }
+
+  // One kernel call for each run of neighbouring reduced axes, from the last. `out` has size one along those.
+  void fold(Array x, const Array& out) const {
+    const Dims& kept = out.shape;
     Dims shape = x.shape;
     for (;;) {
       int end = shape.size();
@@ -63,7 +80,7 @@ struct Reduce : Primitive<Reduce> {
       std::fill(shape.begin() + begin, shape.begin() + end, 1);
       if (shape == kept) {
         return x.backend().reduce(reduction, x.reshaped({outer, n, inner}), average ? 1.0 / count : 1,
-                                  out[0]->reshaped({outer, inner}));
+                                  out.reshaped({outer, inner}));
       }
       const DType wide = is_inexact(x.dtype) ? compute_dtype(x.dtype) : DType::Int64;
       const Array partial = Array::empty({outer, inner}, accumulates() ? wide : x.dtype, x.backend());

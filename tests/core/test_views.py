@@ -1,5 +1,7 @@
 """Views share memory as NumPy's do, and gradients stay right whatever is written through them."""
 
+import itertools
+
 import numpy as np
 import pytest
 from checks import assert_close, check_gradients
@@ -163,3 +165,13 @@ def test_no_gradient_flows_to_values_that_were_overwritten(overwrite):
     overwrite(y)
     y.backward()
     assert x.grad.tolist() == [0, 0]
+
+
+@pytest.mark.parametrize("name", ["sum", "mean", "prod", "max", "argmax"])
+def test_reductions_of_transposed_views_agree_with_numpy(name, device):
+    array = np.random.default_rng(0).uniform(0.5, 1.5, (3, 4, 1, 5))
+    for order in itertools.permutations(range(4)):
+        for key in [..., np.s_[::-1, ::2]]:
+            x, view = paddle.to_tensor(array)[key].transpose(order), array[key].transpose(order)
+            for axis in [None, 0, 3] + [(0, 2), (1, 2, 3)] * (name != "argmax"):
+                np.testing.assert_allclose(getattr(x, name)(axis).numpy(), getattr(view, name)(axis), 1e-12)
