@@ -54,10 +54,11 @@ class Generator:
         scale: float = 1.0,
         shift: float = 0.0,
     ) -> Tensor:
-        stream = self.purpose << 62 | self.lane << 42 | self.draws
-        values = _core.generate(sequence, integers(shape), dtype, device, self.seed, stream, scale, shift)
-        self.draws += 1
-        return values
+        # The number is taken before any call, at which another thread could come for one.
+        draw = self.draws
+        self.draws = draw + 1
+        stream = self.purpose << 62 | self.lane << 42 | draw
+        return _core.generate(sequence, integers(shape), dtype, device, self.seed, stream, scale, shift)
 
 
 tensors, parameters, masks = (Generator(int.from_bytes(os.urandom(8)), purpose) for purpose in range(3))

@@ -1,3 +1,5 @@
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
 from checks import FLOATS, assert_close
@@ -59,3 +61,9 @@ def test_uniform_never_reaches_its_upper_bound(device):
 def test_multinomial_without_replacement_takes_each_possible_index_once(device):
     drawn = paddle.multinomial(paddle.to_tensor([1.0, 0.0, 1e-9, 5.0]).expand([50, 4]), 3)
     assert all(sorted(row) == [0, 2, 3] for row in drawn.tolist())
+
+
+def test_threads_never_get_the_same_draw(device):
+    with ThreadPoolExecutor(4) as pool:
+        firsts = list(pool.map(lambda _: paddle.rand([50_000], "float64")[0].item(), range(100)))
+    assert len(set(firsts)) == 100
