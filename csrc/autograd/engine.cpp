@@ -163,6 +163,7 @@ void Pass::run_node(int index, Part part) {
   }
   const bool runs = std::ranges::any_of(needs, std::identity());
   Tensors results(needs.size());
+  std::unique_lock lock(node.mutex);
   if (runs && std::ranges::any_of(task.grads, [](const Tensor& grad) { return bool(grad); })) {
     node.backward(task.node, task.grads, needs, results);
   }
@@ -172,6 +173,7 @@ void Pass::run_node(int index, Part part) {
     task.grads.clear();
     if (runs && !options_.retain_graph) node.release();
   }
+  lock.unlock();
 
   for (int i = 0; i < needs.size(); ++i) {
     if (!needs[i]) results[i] = {};

@@ -95,6 +95,7 @@ class Node {
   SmallVector<Slot, 1> outputs;
   const u64 order;
   bool is_leaf = false;
+  std::recursive_mutex mutex;  // Passes on several threads can meet at one node.
 };
 
 inline Slot& slot_of(const Edge& edge) { return edge.node->outputs[edge.index]; }
@@ -115,7 +116,6 @@ struct Leaf final : Node {
   Tensor buffer;                             // Where `sum` must live, if anywhere.
   bool zeroed = false;                       // `sum` is null, and reads as zeros.
   Hooks accumulated;
-  std::recursive_mutex mutex;
 };
 
 }  // namespace pd

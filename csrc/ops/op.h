@@ -127,7 +127,7 @@ class Unlocked {
  public:
   explicit Unlocked(bool wanted = true) : state_(wanted && release ? release() : nullptr) {}
   Unlocked(const Unlocked&) = delete;
-  ~Unlocked() noexcept(false) {
+  ~Unlocked() {
     if (state_) acquire(state_);
   }
   static inline void* (*release)() = nullptr;

@@ -12,6 +12,25 @@ namespace {
 using namespace py::literals;
 using List = std::vector<Tensor>;
 
+// The tape hides its Python functions from the collector, and they hold the script's globals. Unless they are let go as
+// Python shuts down, files that the script left open are never flushed.
+using Function = std::shared_ptr<PyObject>;
+auto& functions_on_tape = *new std::vector<std::weak_ptr<Function>>;
+
+void drop_at_exit(const std::shared_ptr<void>& owner, Function& function) {
+  if (functions_on_tape.size() == functions_on_tape.capacity()) {
+    std::erase_if(functions_on_tape, [](const auto& entry) { return entry.expired(); });
+    functions_on_tape.reserve(2 * functions_on_tape.size());
+  }
+  functions_on_tape.push_back(std::shared_ptr<Function>(owner, &function));
+}
+
+void drop_functions() {
+  for (const auto& entry : std::exchange(functions_on_tape, {})) {
+    if (const auto function = entry.lock()) function->reset();
+  }
+}
+
 struct HookHandle {
   std::weak_ptr<Hooks> list;  // Lives as long as its node.
   std::weak_ptr<Hook> hook;
@@ -25,7 +44,9 @@ struct HookHandle {
 };
 
 HookHandle add_hook(const std::shared_ptr<Node>& node, Hooks& hooks, const py::function& function) {
-  return {std::shared_ptr<Hooks>(node, &hooks), hooks.emplace_back(std::make_shared<PythonHook>(function.ptr()))};
+  const auto hook = std::make_shared<PythonHook>(function.ptr());
+  drop_at_exit(hook, hook->callable);
+  return {std::shared_ptr<Hooks>(node, &hooks), hooks.emplace_back(hook)};
 }
 
 Edge required_edge(const char* call, const Tensor& x) {
@@ -60,8 +81,8 @@ struct FunctionNode final : Node {
            " was freed by an earlier backward pass; give that one retain_graph=True");
     List own;
     for (const Tensor& grad : grads) own.push_back(!grad || is_private(grad) ? grad : clone(grad));
-    const py::gil_scoped_acquire gil;
-    const auto returned = py::handle(function.get())(own).cast<std::vector<MaybeTensor>>();
+    const Locked gil;
+    const auto returned = call_python(function.get(), own).cast<std::vector<MaybeTensor>>();
     if (returned.size() != results.size()) {
       fail(ValueError, label, ".backward: it returned ", returned.size(), " gradients for ", results.size(),
            " tensor inputs");
@@ -84,6 +105,7 @@ List attach_function(std::string name, const py::function& backward, const List&
   const auto node = std::make_shared<FunctionNode>();
   node->label = std::move(name);
   node->function = keep(backward.ptr());
+  drop_at_exit(node, node->function);
   for (Edge& edge : edges) node->inputs.push_back(std::move(edge));
 
   List results;
@@ -132,10 +154,10 @@ auto leaves_behind(const Tensor& x, bool through_functions) {
 
 Packer make_packer(const py::function& pack, const py::function& unpack) {
   return {[pack = keep(pack.ptr()), unpack = keep(unpack.ptr())](const Tensor& x) -> std::function<Tensor()> {
-    const py::gil_scoped_acquire gil;
-    return [packed = keep(py::handle(pack.get())(x).ptr()), unpack] {
-      const py::gil_scoped_acquire gil;
-      return py::handle(unpack.get())(py::handle(packed.get())).cast<Tensor>();
+    const Locked gil;
+    return [packed = keep(call_python(pack.get(), x).ptr()), unpack] {
+      const Locked gil;
+      return call_python(unpack.get(), py::handle(packed.get())).cast<Tensor>();
     };
   }};
 }
@@ -143,6 +165,7 @@ Packer make_packer(const py::function& pack, const py::function& unpack) {
 }  // namespace
 
 void bind_autograd(py::module_& m) {
+  m.attr("_teardown") = py::capsule(drop_functions);
   m.def("backward", [](const List& outputs, const std::vector<MaybeTensor>& grads, bool retain_graph) {
     Pass(outputs, tensors_of(grads), {}, {}, {.retain_graph = retain_graph}).finish();
   });

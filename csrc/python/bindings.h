@@ -29,12 +29,21 @@ std::vector<Tensor> tensors_of(const T& list) {
 // The position of `name` among `names`.
 int choice(const char* call, std::string_view name, std::initializer_list<std::string_view> names);
 
+// For use under a Locked.
+template <class... Args>
+py::object call_python(PyObject* callable, const Args&... args) {
+  const py::tuple arguments = py::make_tuple(args...);
+  PyObject* result = or_sleep([&] { return PyObject_CallObject(callable, arguments.ptr()); });
+  if (!result) throw py::error_already_set();
+  return py::reinterpret_steal<py::object>(result);
+}
+
 // Calls into Python from the core, on any thread.
 template <class... Args>
 auto callback(const py::object& callable) {
   return [kept = keep(callable.ptr())](Args... args) {
-    const py::gil_scoped_acquire gil;
-    py::handle(kept.get())(args...);
+    const Locked gil;
+    call_python(kept.get(), args...);
   };
 }
 

@@ -4,6 +4,7 @@
 
 #define PY_SSIZE_T_CLEAN
 #include <Python.h>
+#include <unistd.h>
 
 #include "ops/ops.h"
 
@@ -21,6 +22,28 @@ inline PyObject* checked(PyObject* result) {
   if (!result) throw PythonError();
   return result;
 }
+
+// Makes a call of Python's C API that may wait for the GIL. Once Python is shutting down, it ends a daemon thread there
+// by unwinding its stack, which C++ frames do not survive. So the thread sleeps until the process ends instead.
+template <class F>
+auto or_sleep(F&& call) noexcept {
+  try {
+    return call();
+  } catch (...) {
+    for (;;) pause();
+  }
+}
+
+// Holds the GIL until the end of the scope, on any thread.
+class Locked {
+ public:
+  Locked() = default;
+  Locked(const Locked&) = delete;
+  ~Locked() { PyGILState_Release(state_); }
+
+ private:
+  const PyGILState_STATE state_ = or_sleep([] { return PyGILState_Ensure(); });
+};
 
 // A reference that may be dropped on any thread, with or without the GIL.
 std::shared_ptr<PyObject> keep(PyObject* object);

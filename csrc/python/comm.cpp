@@ -6,6 +6,7 @@
 #include <cstdlib>
 
 #include "comm/engine.h"
+#include "python/capi.h"
 
 namespace py = pybind11;
 
@@ -56,9 +57,9 @@ struct Work {
 
   void wait() {
     {
-      const py::gil_scoped_release released;
+      const Unlocked unlocked;
       engine.wait(*call, [] {
-        const py::gil_scoped_acquire acquired;
+        const python::Locked locked;
         if (PyErr_CheckSignals()) throw py::error_already_set();
       });
     }
@@ -177,7 +178,7 @@ void bind_comm(py::module_& core) {
       .def("is_completed", [](Work& work) { return work.call->done && (work.wait(), true); })
       .def("follow",
            [](Work& work) {
-             const py::gil_scoped_release released;
+             const Unlocked unlocked;
              work.engine.follow(*work.call);
              return !work.call->failure;
            })

@@ -6,10 +6,10 @@ Registered registered;
 
 std::shared_ptr<PyObject> keep(PyObject* object) {
   return {Py_NewRef(object), [](PyObject* kept) {
-            if (!Py_IsInitialized()) return;
-            const PyGILState_STATE state = PyGILState_Ensure();
-            Py_DECREF(kept);
-            PyGILState_Release(state);
+            // Python stops calling itself initialised before it has torn its modules down.
+            if (!Py_IsInitialized() && !PyGILState_GetThisThreadState()) return;
+            const Locked gil;
+            or_sleep([&] { Py_DECREF(kept); });
           }};
 }
 
@@ -70,14 +70,14 @@ PyObject* list_from(const Dims& dims) {
 }
 
 Tensor PythonHook::operator()(Tensor grad) {
-  const py::gil_scoped_acquire gil;
+  const Locked gil;
   if (!callable) return grad;
   const auto function = py::reinterpret_borrow<py::object>(callable.get());
   if (!grad) {
-    function();
+    call_python(function.ptr());
     return {};
   }
-  const py::object result = function(grad);
+  const py::object result = call_python(function.ptr(), grad);
   if (result.is_none()) return grad;
   if (!is_tensor(result.ptr()))
     fail(TypeError, "backward: a hook must return a Tensor or None, not ", Py_TYPE(result.ptr())->tp_name);

@@ -73,7 +73,7 @@ Array borrow(PyObject* capsule) {
   auto* managed = static_cast<Managed*>(PyCapsule_GetPointer(capsule, Managed::kName));
   PyCapsule_SetName(capsule, Managed::kUsedName);
   std::shared_ptr<Managed> owner(managed, [](Managed* done) {
-    if (done->deleter && Py_IsInitialized()) done->deleter(done);
+    if (done->deleter && Py_IsInitialized()) or_sleep([&] { done->deleter(done); });
   });
   // Our own memory keeps its storage, and so its count of in-place writes.
   if (managed->deleter == give_back<Managed>) return *static_cast<Array*>(managed->context);

@@ -21,6 +21,7 @@ void register_python_side(const py::type& tensor, const py::sequence& dtypes, co
 // The libraries themselves load at first use.
 void locate_wheels() {
   for (const py::handle folder : py::module_::import("sys").attr("path")) {
+    if (!py::isinstance<py::str>(folder)) continue;  // As imports do.
     package_folders().push_back(py::module_::import("os").attr("fsencode")(folder).cast<std::string>());
   }
   const py::object blas = py::module_::import("importlib.util").attr("find_spec")("scipy_openblas32");
@@ -43,7 +44,9 @@ PYBIND11_MODULE(_core, module) {
   using namespace pd::python;
   module.doc() = "The C++ core of paddle_dist.";
   pd::Unlocked::release = []() -> void* { return PyGILState_Check() ? PyEval_SaveThread() : nullptr; };
-  pd::Unlocked::acquire = [](void* state) { PyEval_RestoreThread(static_cast<PyThreadState*>(state)); };
+  pd::Unlocked::acquire = [](void* state) {
+    or_sleep([&] { PyEval_RestoreThread(static_cast<PyThreadState*>(state)); });
+  };
   py::register_local_exception_translator(translate);
   locate_wheels();
 
