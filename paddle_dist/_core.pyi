@@ -122,6 +122,9 @@ def transfer(x: Tensor, device: int) -> Tensor:
 def assign(target: Tensor, value: _Operand) -> None:
     """Writes `value`, broadcast, cast and moved as needed, over the target's elements."""
 
+def overwrite(target: Tensor, value: _Operand) -> None:
+    """As assign, but a parameter, or a view of one, is written off the tape and not refused."""
+
 def concat(parts: Sequence[Tensor], axis: int) -> Tensor: ...
 def take(x: Tensor, index: Tensor, axis: int, wrap: bool = True) -> Tensor:
     """`axis` is replaced by the index's axes. Without `wrap`, a negative index is out of range."""
@@ -269,7 +272,9 @@ def attach_function(
     inputs: Sequence[Tensor],
     outputs: Sequence[Tensor],
     saved: Sequence[Saved],
-) -> list[Tensor]: ...
+    overwritten: Sequence[Tensor] = (),
+) -> list[Tensor]:
+    """The outputs, with `backward` as their history. `overwritten` are the inputs that forward changed in place."""
 
 class SavedHooks:
     def __init__(self, pack: Callable[[Tensor], Any], unpack: Callable[[Any], Tensor]) -> None: ...

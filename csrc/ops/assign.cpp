@@ -91,6 +91,11 @@ Tensor Window::blank(Backend& backend) const { return apply(Blank(whole, backend
 
 Tensor window(const Tensor& base, const Window& where) { return apply(Look(where), {base}); }
 
+bool in_leaf(const Tensor& x) {
+  const Tensor& base = x->base ? x->base : x;
+  return base->requires_grad && !base->history;
+}
+
 bool check_target(const char* call, const Tensor& target, Inputs sources) {
   const bool has_history = needs_grad(target);
   const Tensor& base = target->base ? target->base : target;
@@ -99,7 +104,7 @@ bool check_target(const char* call, const Tensor& target, Inputs sources) {
   if (repeats(*target) || (taped && repeats(*base))) {
     fail(ValueError, call, ": several elements of the target share one place in memory; clone() it first");
   }
-  if (taped && base->requires_grad && !base->history) {
+  if (taped && in_leaf(target)) {
     fail(ValueError, call,
          ": a leaf tensor with stop_gradient=False, or a view of one, cannot be changed in place; do it under "
          "no_grad()");

@@ -66,6 +66,8 @@ Tensor iota(i64 count, Backend& backend);
 
 // The one in-place write that can be taped.
 void assign(const Tensor& target, const Tensor& value, const char* call = "assign");
+// Whether `x` is a leaf that needs a gradient, or a view of one. The tape cannot hold a write to those.
+bool in_leaf(const Tensor& x);
 // Refuses a target that must not be written, and says whether the write has to be taped.
 bool check_target(const char* call, const Tensor& target, Inputs sources);
 

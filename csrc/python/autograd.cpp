@@ -57,12 +57,22 @@ Edge required_edge(const char* call, const Tensor& x) {
 
 // What a PyLayer saves. If that is one of its own outputs, the edge back to its node must be weak.
 struct UserSaved {
-  explicit UserSaved(const Tensor& x) : value(x), edge(edge_of(x)), original(x) {}
-  Tensor get() const { return value.get("a PyLayer", edge ? edge : Edge{own_node.lock(), own_index}); }
+  explicit UserSaved(const Tensor& x) : value(x), edge(edge_of(x)), original(x) {
+    if (edge && !x->history && !modes().packer) leaf = x;
+  }
+
+  // It needs a gradient if the original did, even with the tape off: a backward that recomputes goes by that.
+  Tensor get() const {
+    Tensor x = value.get("a PyLayer", {});
+    if (leaf && leaf->storage == x->storage) return leaf;
+    if (Edge history = edge ? edge : Edge{own_node.lock(), own_index}) set_history(x = detach(x), std::move(history));
+    return x;
+  }
 
   Saved value;
   Edge edge;
   Tensor original;  // Until the node is made.
+  Tensor leaf;      // A parameter comes back as itself, with its gradient and attributes.
   std::weak_ptr<Node> own_node;
   int own_index = 0;
 };
@@ -82,7 +92,9 @@ struct FunctionNode final : Node {
     List own;
     for (const Tensor& grad : grads) own.push_back(!grad || is_private(grad) ? grad : clone(grad));
     const Locked gil;
-    const auto returned = call_python(function.get(), own).cast<std::vector<MaybeTensor>>();
+    auto returned = call_python(function.get(), own).cast<std::vector<MaybeTensor>>();
+    // The last inputs may go without, if they stop gradients.
+    while (returned.size() < results.size() && !inputs[returned.size()]) returned.emplace_back();
     if (returned.size() != results.size()) {
       fail(ValueError, label, ".backward: it returned ", returned.size(), " gradients for ", results.size(),
            " tensor inputs");
@@ -97,8 +109,15 @@ struct FunctionNode final : Node {
   }
 };
 
+// `x` already holds its new values, so only the tape is told of the write.
+void take_history(const Tensor& x, const Tensor& result) {
+  const u32 version = x->storage->version;
+  assign(x, result, "PyLayer");
+  x->storage->version = version;
+}
+
 List attach_function(std::string name, const py::function& backward, const List& inputs, const List& outputs,
-                     const std::vector<UserSaved*>& saved) {
+                     const std::vector<UserSaved*>& saved, const List& overwritten) {
   const bool placed = bring_in(inputs);
   std::vector<Edge> edges;
   for (const Tensor& x : inputs) edges.push_back(edge_of(x));
@@ -111,18 +130,21 @@ List attach_function(std::string name, const py::function& backward, const List&
   List results;
   for (const Tensor& output : outputs) {
     const int index = results.size();
-    const Tensor& result = results.emplace_back(detach(output));
+    Tensor& result = results.emplace_back(detach(output));
     if (placed && result->segment < 0) result->segment = modes().segment->index;
     node->outputs.push_back(*output);
     if (!is_inexact(output->dtype)) continue;
     set_history(result, {node, index});
+    const bool in_place = std::ranges::count(overwritten, output.get(), &Tensor::get) && !in_leaf(output);
+    if (in_place) take_history(output, std::exchange(result, output));
     for (const Tensor& x : inputs) {
-      if (x->storage != result->storage || !needs_grad(x)) continue;
+      if (in_place || x->storage != result->storage || !needs_grad(x)) continue;
       link_views(x, Inputs(&result, 1));
       result->opaque = true;
     }
     for (UserSaved* entry : saved) {
       if (entry->original.get() != output.get()) continue;
+      if (in_place) entry->edge = {};
       entry->own_node = node;
       entry->own_index = index;
     }
@@ -206,7 +228,8 @@ void bind_autograd(py::module_& m) {
   m.def("leaves_behind", leaves_behind, "x"_a, "through_functions"_a);
 
   py::class_<UserSaved>(m, "Saved").def(py::init<const Tensor&>()).def("get", &UserSaved::get);
-  m.def("attach_function", attach_function);
+  m.def("attach_function", attach_function, "name"_a, "backward"_a, "inputs"_a, "outputs"_a, "saved"_a,
+        "overwritten"_a = List());
   py::class_<Packer>(m, "SavedHooks").def(py::init(&make_packer));
   m.def("set_saved_hooks", [](const py::object& hooks) { return exchange_mode(modes().packer, hooks); });
 }

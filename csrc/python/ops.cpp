@@ -29,6 +29,10 @@ void bind_creation(py::module_& m) {
   m.def("contiguous", contiguous);
   m.def("transfer", [](const Tensor& x, Device device) { return transfer(x, device); });
   m.def("assign", [](const Tensor& target, const Value& value) { assign(target, value); });
+  m.def("overwrite", [](const Tensor& target, const Value& value) {
+    const Scoped taping(modes().grad, modes().grad && !in_leaf(target));
+    assign(target, value);
+  });
   m.def("concat", [](const List& parts, i64 axis) { return concat(parts, axis); });
   m.def("take", take, "x"_a, "index"_a, "axis"_a, "wrap"_a = true);
   m.def("put", put, "x"_a, "index"_a, "axis"_a, "values"_a, "add"_a);

@@ -13,8 +13,15 @@ def _listed(value: Tensor | Iterable[Item]) -> list[Item]:
     return [value] if isinstance(value, Tensor) else list(value)  # type: ignore[list-item]
 
 
-def _weights(outputs: list[Tensor], given: Tensor | Sequence[Tensor | None] | None) -> list[Tensor | None]:
-    return [None] * len(outputs) if given is None else _listed(given)
+def _roots(
+    outputs: list[Tensor], given: Tensor | Sequence[Tensor | None] | None
+) -> tuple[list[Tensor], list[Tensor | None]]:
+    """The outputs that do not stop gradients, and their weights."""
+    weights: list[Tensor | None] = [None] * len(outputs) if given is None else _listed(given)
+    if len(weights) != len(outputs):
+        raise ValueError(f"backward: {len(outputs)} outputs were given {len(weights)} gradients")
+    kept = [index for index, output in enumerate(outputs) if not output.stop_gradient]
+    return [outputs[index] for index in kept], [weights[index] for index in kept]
 
 
 def backward(
@@ -22,9 +29,12 @@ def backward(
     grad_tensors: Tensor | Sequence[Tensor | None] | None = None,
     retain_graph: bool = False,
 ) -> None:
-    """Tensor.backward() for several tensors, in one pass."""
+    """Tensor.backward() for several tensors, in one pass. Some of them may stop gradients, but not all."""
     outputs: list[Tensor] = _listed(tensors)
-    _core.backward(outputs, _weights(outputs, grad_tensors), retain_graph)
+    roots, weights = _roots(outputs, grad_tensors)
+    if outputs and not roots:
+        raise RuntimeError("backward: every output has stop_gradient=True, so no gradient would be computed")
+    _core.backward(roots, weights, retain_graph)
 
 
 def grad(
@@ -44,12 +54,10 @@ def grad(
     """
     if not only_inputs:
         raise ValueError("grad: only_inputs=False is not supported; use backward()")
-    roots: list[Tensor] = _listed(outputs)
+    roots, weights = _roots(_listed(outputs), grad_outputs)
     blocked: list[Tensor] = [] if no_grad_vars is None else _listed(no_grad_vars)
     retain = create_graph if retain_graph is None else retain_graph
-    grads = _core.Backward(
-        roots, _weights(roots, grad_outputs), _listed(inputs), blocked, retain, create_graph, False
-    ).input_grads()
+    grads = _core.Backward(roots, weights, _listed(inputs), blocked, retain, create_graph, False).input_grads()
     for index, result in enumerate(grads):
         if result is None and not allow_unused:
             raise ValueError(

@@ -32,7 +32,7 @@ class PyLayerContext:
         self._constant = args
 
     def mark_not_inplace(self, *args: Tensor) -> None:
-        """Names inputs that are returned unchanged. Outputs are always new tensor objects here, so it has no effect."""
+        """Names inputs that are returned unchanged. That is seen without being told, so it has no effect."""
 
     def set_materialize_grads(self, value: bool) -> None:
         """Whether an output that was not used gives backward zeros, as by default, or None."""
@@ -79,12 +79,16 @@ class PyLayer:
     def apply(cls, *args: Any, **kwargs: Any) -> Any:
         context = PyLayerContext()
         inputs = list(_tensors_in((*args, *kwargs.values())))
+        versions = [x.inplace_version for x in inputs]
         with no_grad():
             result = cls.forward(context, *args, **kwargs)
         if not _core.is_grad_enabled() or all(x.stop_gradient for x in inputs):
             return result
 
+        if isinstance(result, dict):
+            raise TypeError(f"{cls.__name__}.forward: gradients cannot pass through a dict; return a tuple of tensors")
         outputs = list(_tensors_in([result]))
+        overwritten = [x for x, version in zip(inputs, versions, strict=True) if x.inplace_version != version]
         blanks = [(x.shape, x.dtype, x._device) for x in outputs]
         # How many tensors each of backward's arguments holds; None for a single one.
         counts = [
@@ -102,7 +106,7 @@ class PyLayer:
             return list(_flat_grads(cls.backward(context, *arguments)))
 
         saved = [x for x in context._saved if isinstance(x, _core.Saved)]
-        attached = iter(_core.attach_function(cls.__name__, backward, inputs, outputs, saved))
+        attached = iter(_core.attach_function(cls.__name__, backward, inputs, outputs, saved, overwritten))
         constant, context._constant = {id(x) for x in context._constant}, ()
 
         def with_history(x: Tensor) -> Tensor:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from paddle_dist import _core
 from paddle_dist.device.places import current
-from paddle_dist.tensor.arguments import Integers, Operand, integers, is_tensor, number
+from paddle_dist.tensor.arguments import Integers, Operand, integers, is_tensor, number, spread_first
 from paddle_dist.tensor.dtypes import DTypeLike, or_default, to_dtype
 from paddle_dist.tensor.exchange import to_tensor
 
@@ -26,6 +26,7 @@ def shape_only(enabled: bool = True) -> Iterator[None]:
         _core.set_shape_only(before)
 
 
+@spread_first
 def empty(shape: Integers, dtype: DTypeLike | None = None, name: str | None = None) -> Tensor:
     """A tensor whose values are arbitrary."""
     return _core.empty(integers(shape), or_default(dtype), current())
@@ -39,11 +40,13 @@ def full(shape: Integers, fill_value: Operand, dtype: DTypeLike | None = None, n
     return _core.full(integers(shape), value, or_default(dtype), current())
 
 
+@spread_first
 def zeros(shape: Integers, dtype: DTypeLike | None = None, name: str | None = None) -> Tensor:
     """A tensor of zeros."""
     return full(shape, 0, dtype)
 
 
+@spread_first
 def ones(shape: Integers, dtype: DTypeLike | None = None, name: str | None = None) -> Tensor:
     """A tensor of ones."""
     return full(shape, 1, dtype)
@@ -149,5 +152,5 @@ def assign(x: Any, output: Tensor | None = None) -> Tensor:
     """A copy of `x`, or `x` written over `output`."""
     if output is None:
         return clone(x) if is_tensor(x) else to_tensor(x)
-    _core.assign(output, x)
+    _core.overwrite(output, x)
     return output

@@ -8,7 +8,7 @@ from contextvars import ContextVar
 from typing import TYPE_CHECKING
 
 from paddle_dist import _core
-from paddle_dist.tensor.arguments import Integers, Operand, axis_in, integers, is_tensor, number
+from paddle_dist.tensor.arguments import Integers, Operand, axis_in, integers, is_tensor, number, spread_second
 from paddle_dist.tensor.creation import clone
 from paddle_dist.tensor.dtypes import DTypeLike, to_dtype
 from paddle_dist.tensor.dtypes import dtype as DType
@@ -31,17 +31,22 @@ def astype(x: Tensor, dtype: DTypeLike) -> Tensor:
     return x if to_dtype(dtype) is x.dtype else _core.cast(x, dtype)
 
 
+@spread_second
 def reshape(x: Tensor, shape: Integers, name: str | None = None) -> Tensor:
     """The same elements in another shape, as a view if possible. A -1 is worked out, and a 0 keeps that axis's size."""
     sizes = integers(shape)
     if 0 in sizes and x.size:
         old = x.shape
         sizes = [old[axis] if size == 0 and axis < len(old) else size for axis, size in enumerate(sizes)]
+    elif 0 in sizes and -1 in sizes:  # An empty batch, as in [0, -1]: the other axes settle the unknown one.
+        known = math.prod(size for size in sizes if size > 0)
+        sizes[sizes.index(-1)] = math.prod(size for size in x.shape if size) // known
     if (count := feature_parts.get()) and math.prod(sizes) == x.size * count and sizes[-1] % count == 0:
         sizes = [*sizes[:-1], sizes[-1] // count]
     return _core.reshape(x, sizes)
 
 
+@spread_second
 def view(x: Tensor, shape_or_dtype: Integers | DTypeLike, name: str | None = None) -> Tensor:
     """The same memory in another shape, or its bytes as another dtype."""
     if isinstance(shape_or_dtype, list | tuple | int) or is_tensor(shape_or_dtype):
@@ -59,6 +64,7 @@ def flatten(x: Tensor, start_axis: int = 0, stop_axis: int = -1, name: str | Non
     return _core.reshape(x, shape)
 
 
+@spread_second
 def squeeze(x: Tensor, axis: Integers | None = None, name: str | None = None) -> Tensor:
     """Drops the axes of size one: all of them, or those among `axis`."""
     named = [] if axis is None else [axis_in("squeeze", each, max(x.ndim, 1)) for each in integers(axis)]
@@ -73,8 +79,13 @@ def unsqueeze(x: Tensor, axis: Integers, name: str | None = None) -> Tensor:
     return _core.reshape(x, shape)
 
 
-def transpose(x: Tensor, perm: Sequence[int], name: str | None = None) -> Tensor:
-    """A view whose axis i is axis perm[i] of `x`."""
+def transpose(x: Tensor, perm: Sequence[int] | int, name: str | int | None = None) -> Tensor:
+    """A view whose axis i is axis perm[i] of `x`. Given two axes instead, it swaps them."""
+    if isinstance(perm, int):
+        if not isinstance(name, int):
+            raise TypeError(f"transpose: it needs a list of all axes, or two axes to swap, and got only {perm}")
+        a, b = axis_in("transpose", perm, x.ndim), axis_in("transpose", name, x.ndim)
+        perm = [b if at == a else a if at == b else at for at in range(x.ndim)]
     return _core.transpose(x, perm)
 
 
@@ -85,12 +96,14 @@ def t(input: Tensor, name: str | None = None) -> Tensor:
     return _core.transpose(input, range(input.ndim)[::-1])
 
 
+@spread_second
 def flip(x: Tensor, axis: Integers, name: str | None = None) -> Tensor:
     """A copy that is reversed along the given axes."""
     axes = {axis_in("flip", each, x.ndim) for each in integers(axis)}
     return clone(x[tuple(slice(None, None, -1 if at in axes else 1) for at in range(x.ndim))])
 
 
+@spread_second
 def expand(x: Tensor, shape: Integers, name: str | None = None) -> Tensor:
     """A copy that is broadcast to `shape`, in which -1 keeps an axis's size."""
     sizes = integers(shape)
@@ -108,6 +121,7 @@ def expand_as(x: Tensor, y: Tensor, name: str | None = None) -> Tensor:
     return expand(x, y.shape)
 
 
+@spread_second
 def tile(x: Tensor, repeat_times: Integers, name: str | None = None) -> Tensor:
     """`x`, repeated along each axis."""
     repeats = integers(repeat_times)
@@ -139,7 +153,7 @@ def split(
     """Copies of a number of equal pieces, or of pieces of the given sizes, one of which may be -1."""
     length = x.shape[axis_in("split", axis, x.ndim)]
     sizes = integers(num_or_sections)
-    if not isinstance(num_or_sections, Sequence):
+    if len(sizes) == 1 and not isinstance(num_or_sections, Sequence):
         if sizes[0] <= 0 or length % sizes[0]:
             raise ValueError(
                 f"split: axis {number(axis)} of shape {x.shape} does not split into {sizes[0]} equal pieces"

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Literal
 
 from paddle_dist import _core
 from paddle_dist.device.places import PlaceLike, current
-from paddle_dist.tensor.arguments import Integers, integers, is_tensor
+from paddle_dist.tensor.arguments import Integers, integers, is_tensor, spread_first
 from paddle_dist.tensor.dtypes import DTypeLike, or_default, to_dtype
 from paddle_dist.tensor.manipulation import astype, stack
 
@@ -120,11 +120,13 @@ def uniform_(x: Tensor, min: float = 0, max: float = 1.0, seed: int = 0, name: s
     return x.fill_(_uniform(x.shape, x.dtype, x._device, min, max, seed))
 
 
+@spread_first
 def rand(shape: Integers, dtype: DTypeLike | None = None, name: str | None = None) -> Tensor:
     """Uniform values in [0, 1)."""
     return uniform(shape, dtype)
 
 
+@spread_first
 def randn(shape: Integers, dtype: DTypeLike | None = None, name: str | None = None) -> Tensor:
     """Standard normal values."""
     return tensors.draw("normal", shape, or_default(dtype), current())

@@ -44,6 +44,15 @@ class Tensor(_core.TensorBase):
         """A view with the axes in reverse order."""
         return _core.transpose(self, range(self.ndim)[::-1])
 
+    @property
+    def data(self) -> Tensor:
+        """The same memory, with no history. Assigning to it makes this tensor show another's memory."""
+        return self.detach()
+
+    @data.setter
+    def data(self, value: Tensor) -> None:
+        _core.set_data(self, value)
+
     def dim(self) -> int:
         return self.ndim
 
@@ -62,6 +71,10 @@ class Tensor(_core.TensorBase):
     def backward(self, grad_tensor: Tensor | None = None, retain_graph: bool = False) -> None:
         """Adds the gradient of this tensor (of its sum, unless `grad_tensor` weights it) to each leaf's `grad`."""
         _core.backward([self], [grad_tensor], retain_graph)
+
+    def gradient(self) -> Any:
+        """`grad` as a NumPy array, or None."""
+        return None if self.grad is None else self.grad.numpy()
 
     def register_hook(self, hook: Callable[[Tensor], Tensor | None]) -> _core.HookHandle:
         """Has backward call `hook` with this tensor's gradient, which it may replace by returning another."""
@@ -83,23 +96,25 @@ class Tensor(_core.TensorBase):
         _core.assign(self.detach(), source)
 
     def copy_(self, other: Tensor, blocking: bool = True) -> Self:
-        """Overwrites the values with those of `other`, broadcast, cast and moved as needed."""
-        _core.assign(self, other)
+        """Overwrites the values with those of `other`, broadcast, cast and moved. It is allowed on a parameter."""
+        _core.overwrite(self, other)
         return self
 
     def fill_(self, value: Operand) -> Self:
         """Sets every element to `value`. Unlike other in-place ops, it is allowed on a parameter."""
-        _core.assign(self.detach() if self.is_leaf and not self.stop_gradient else self, value)
+        _core.overwrite(self, value)
         return self
 
     def zero_(self) -> Self:
         return self.fill_(0)
 
     def scale_(self, scale: Operand = 1.0, bias: float = 0.0, bias_after_scale: bool = True) -> Self:
-        return self.copy_(math.scale(self, scale, bias, bias_after_scale))
+        _core.assign(self, math.scale(self, scale, bias, bias_after_scale))
+        return self
 
     def clip_(self, min: Operand | None = None, max: Operand | None = None) -> Self:
-        return self.copy_(math.clip(creation.clone(self), min, max))
+        _core.assign(self, math.clip(creation.clone(self), min, max))
+        return self
 
     # Devices and dtypes.
 
@@ -156,6 +171,9 @@ class Tensor(_core.TensorBase):
         if not self.ndim:
             raise TypeError("a 0-d tensor cannot be iterated over")
         return iter(_core.unbind(self, 0))
+
+    def __reversed__(self) -> Iterator[Tensor]:
+        return reversed(list(self))
 
     def __pos__(self) -> Tensor:
         return self

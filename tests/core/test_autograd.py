@@ -284,3 +284,73 @@ def test_autocast_runs_products_in_16_bits_and_gives_float32_gradients(device):
     y.backward()
     assert (y.dtype, w.grad.dtype) == (paddle.bfloat16, paddle.float32)
     assert_close(w.grad, x.astype("bfloat16").numpy().T @ np.ones((300, 8)), scale=10)
+
+
+def test_a_saved_tensor_still_needs_its_gradient_so_that_backward_can_recompute(device):
+    class Recomputed(PyLayer):
+        @staticmethod
+        def forward(ctx, x, weight, constant):
+            ctx.save_for_backward(x, weight, constant)
+            return x * weight * constant
+
+        @staticmethod
+        def backward(ctx, grad):
+            x, weight, constant = ctx.saved_tensor()
+            assert (x.stop_gradient, weight is w, constant.stop_gradient) == (False, True, True)
+            with paddle.enable_grad():
+                return paddle.grad(x * weight * constant, [x, weight], grad)  # None for the constant is left out.
+
+    v, w = leaf(), leaf([3.0, 4.0])
+    Recomputed.apply(v * 2, w, paddle.to_tensor(10.0)).backward()
+    assert (v.grad.tolist(), w.grad.tolist()) == ([60, 80], [20, 40])
+
+
+@pytest.mark.parametrize("key", [None, slice(1, None)], ids=str)
+def test_an_input_that_a_pylayer_overwrites_takes_the_layer_as_its_history(key, device):
+    class Exp(PyLayer):
+        @staticmethod
+        def forward(ctx, x):
+            ctx.save_for_backward(x.exp_())
+            return x
+
+        @staticmethod
+        def backward(ctx, grad):
+            return grad * ctx.saved_tensor()[0]
+
+    def function(x):
+        y = x * 0.5
+        return (Exp.apply(y if key is None else y[key]).sum() + y) * y
+
+    check_gradients(function, [np.array([1.0, 2.0, 3.0])])
+
+
+def test_a_pylayer_that_returns_a_dict_is_refused(device):
+    class Named(PyLayer):
+        forward = staticmethod(lambda ctx, x: {"y": x * 2})
+
+    with pytest.raises(TypeError, match="dict"):
+        Named.apply(leaf())
+
+
+def test_outputs_that_stop_gradients_add_nothing(device):
+    x, constant = leaf(), paddle.ones([2])
+    paddle.autograd.backward([constant, x * 2], [None, constant * 3])
+    assert x.grad.tolist() == [6, 6]
+    (slope,) = paddle.grad(x * 2, x, create_graph=True)
+    assert paddle.grad(slope, x, allow_unused=True) == [None]
+    with pytest.raises(RuntimeError, match="stop_gradient"):
+        paddle.autograd.backward([constant])
+
+
+def test_a_parameter_can_be_given_values_in_each_of_paddles_ways(device):
+    x, other = leaf(), leaf([5.0, 6.0])
+    assert x.copy_(other, False).tolist() == [5, 6]
+    assert paddle.assign(other * 2, x).tolist() == [10, 12]
+    x[0].zero_()
+    x.data.add_(1)
+    assert x.tolist() == [1, 13]
+    x.data = other * 3
+    (x * x).sum().backward()
+    assert (x.gradient().tolist(), other.gradient()) == ([30, 36], None)
+    with pytest.raises(ValueError, match="leaf"):
+        x.scale_(2)
