@@ -32,8 +32,19 @@ def _lendable(call: str, array: NDArray[Any]) -> tuple[NDArray[Any], bool]:
     )
 
 
+def _dtype_of_tensors(data: Any) -> dtype | None:
+    """The dtype of nested lists that hold only tensors, all of one dtype."""
+    if is_tensor(data):
+        return data.dtype
+    if not isinstance(data, list | tuple) or not data or not (first := _dtype_of_tensors(data[0])):
+        return None
+    return first if all(_dtype_of_tensors(item) is first for item in data[1:]) else None
+
+
 def _copy_in(data: Any, wanted: DTypeLike | None, device: int) -> Tensor:
     array = np.asarray(data)
+    if wanted is None:
+        wanted = _dtype_of_tensors(data)
     if wanted is None and not isinstance(data, np.ndarray | np.generic):
         # Python's floats are doubles, but stand for the default dtype.
         if array.dtype == np.float64:
@@ -41,7 +52,8 @@ def _copy_in(data: Any, wanted: DTypeLike | None, device: int) -> Tensor:
         elif array.dtype == np.complex128 and or_default(None) != dtype.FLOAT64:
             wanted = dtype.COMPLEX64
     elif wanted is not None and array.dtype.kind == "u" and (array.itemsize, to_dtype(wanted)) != (2, dtype.BFLOAT16):
-        array = array.astype(np.int64 if array.itemsize > 1 else np.uint8, copy=False)
+        wide = np.int64 if to_dtype(wanted).is_integer else np.float64  # int64 reads the largest as negative.
+        array = array.astype(wide if array.itemsize > 1 else np.uint8, copy=False)
     if not (array.dtype.isnative and array.flags.aligned and array.flags.c_contiguous):
         array = array.astype(array.dtype.newbyteorder("="), order="C")
     array, bfloat16 = _lendable("to_tensor", array)

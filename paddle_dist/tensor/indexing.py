@@ -28,6 +28,23 @@ def _index_tensor(item: Any, device: int) -> Tensor:
     return _core.transfer(item if item.dtype is dtype.BOOL else item.astype(dtype.INT64), device)
 
 
+def _is_basic(item: Any) -> bool:
+    return item is None or item is ... or isinstance(item, slice) or type(item) is int
+
+
+def _plain(key: Any) -> tuple[Any, ...]:
+    """The key's items. NumPy's integers, and 0-d arrays and tensors of them, count as integers, and so give views."""
+
+    def plain(item: Any) -> Any:
+        if is_tensor(item):
+            single = item.ndim == 0 and item.dtype.is_integer and not item._shape_only
+        else:
+            single = getattr(item, "ndim", None) == 0 and item.dtype.kind in "iu"
+        return int(item) if single else item
+
+    return tuple(map(plain, key if isinstance(key, tuple) else (key,)))
+
+
 def _axes_used(item: Any) -> int:
     if is_tensor(item) and item.dtype is dtype.BOOL:
         return item.ndim
@@ -40,13 +57,8 @@ class _Selection:
     Integers are applied first, as Paddle does. Index arrays that stand side by side keep their place; others lead.
     """
 
-    def __init__(self, x: Tensor, key: Any) -> None:
-        items = [
-            item
-            if item is None or item is ... or isinstance(item, slice) or type(item) is int
-            else _index_tensor(item, x._device)
-            for item in (key if isinstance(key, tuple) else (key,))
-        ]
+    def __init__(self, x: Tensor, key: tuple[Any, ...]) -> None:
+        items = [item if _is_basic(item) else _index_tensor(item, x._device) for item in key]
         used = sum(map(_axes_used, items))
         basic: list[Any] = []
         arrays: list[tuple[int, Tensor]] = []
@@ -87,6 +99,10 @@ class _Selection:
 def _flat_index(sizes: list[int], indices: list[Tensor]) -> Tensor:
     if len(indices) == 1:
         return indices[0]
+    try:
+        np.broadcast_shapes(*(index.shape for index in indices))
+    except ValueError:
+        raise IndexError(f"index: indices of shapes {[index.shape for index in indices]} do not broadcast") from None
     # Taking from 0..size-1 checks each index against its own axis, and resolves those that count from the end.
     checked = [_core.take(positions(size, index._device), index, 0) for size, index in zip(sizes, indices, strict=True)]
     flat = checked[0]
@@ -96,11 +112,18 @@ def _flat_index(sizes: list[int], indices: list[Tensor]) -> Tensor:
 
 
 def gather_items(x: Tensor, key: Any) -> Tensor:
+    key = _plain(key)
+    if all(map(_is_basic, key)):
+        return x[key]
     selection = _Selection(x, key)
     return _core.take(selection.merged(), selection.index, selection.axis)
 
 
 def scatter_items(x: Tensor, key: Any, value: Any) -> None:
+    key = _plain(key)
+    if all(map(_is_basic, key)):
+        x[key] = value
+        return
     selection = _Selection(x, key)
     values = value if is_tensor(value) else to_tensor(value, x.dtype, x.place)
     updated = _core.put(selection.merged(), selection.index, selection.axis, values, False)

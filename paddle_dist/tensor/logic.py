@@ -33,6 +33,8 @@ def isclose(
     x: Tensor, y: Tensor, rtol: float = 1e-05, atol: float = 1e-08, equal_nan: bool = False, name: str | None = None
 ) -> Tensor:
     """Whether |x - y| <= atol + rtol * |y|, for each element."""
+    if y.dtype.is_integer:  # Their differences could wrap around.
+        y = astype(y, dtype.FLOAT64)
     close = (x == y) | (_core.isfinite(y) & (abs(x - y) <= _core.muladd(abs(y), rtol, atol)))
     return close | (_core.isnan(x) & _core.isnan(y)) if equal_nan else close
 

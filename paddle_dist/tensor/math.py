@@ -73,9 +73,11 @@ def sum(
     dtype: DTypeLike | None = None,
     keepdim: bool = False,
     name: str | None = None,
+    *,
+    out: Tensor | None = None,
 ) -> Tensor:
     """The sum over the given axes, or all. Integers and bool give int64."""
-    return _core.reduce("sum", x, axes_of(axis), keepdim, dtype)
+    return written(_core.reduce("sum", x, axes_of(axis), keepdim, dtype), out)
 
 
 def mean(
@@ -85,9 +87,10 @@ def mean(
     name: str | None = None,
     *,
     dtype: DTypeLike | None = None,
+    out: Tensor | None = None,
 ) -> Tensor:
     """The mean over the given axes, or all. For integers it is truncated."""
-    return _core.reduce("mean", x, axes_of(axis), keepdim, dtype)
+    return written(_core.reduce("mean", x, axes_of(axis), keepdim, dtype), out)
 
 
 def prod(
@@ -113,6 +116,10 @@ def min(x: Tensor, axis: Integers | None = None, keepdim: bool = False, name: st
 
 def logsumexp(x: Tensor, axis: Integers | None = None, keepdim: bool = False, name: str | None = None) -> Tensor:
     """log(sum(exp(x))), without overflow."""
+    if x.dtype.is_integer:
+        x = astype(x, "float32")
+    if not x.size:
+        return _core.log(sum(x, axis, keepdim=keepdim))
     peak = max(x.detach(), axis, keepdim=True)
     peak = _core.where(_core.isfinite(peak), peak, 0)
     total = _core.log(sum(_core.exp(x - peak), axis, keepdim=keepdim))

@@ -187,3 +187,10 @@ def test_in_place_forms_read_overlapping_inputs_before_writing(device):
     assert_close(x, array + array.T)
     x[1:] = x[:-1]
     assert_close(x[1:], (array + array.T)[:-1])
+
+
+def test_composites_do_not_wrap_around_on_integers_or_fail_on_nothing(device):
+    small, large = paddle.to_tensor([1, 9], "uint8"), paddle.to_tensor([2, 2], "uint8")
+    assert paddle.isclose(small, large, atol=1).tolist() == [True, False]
+    assert small.logsumexp().item() == pytest.approx(np.logaddexp(1, 9))
+    assert paddle.zeros([0, 2]).logsumexp(0).tolist() == [-np.inf] * 2

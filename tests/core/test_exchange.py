@@ -89,3 +89,19 @@ def test_a_shape_is_a_list_that_equals_a_tuple_too():
     assert shape == [2, 3, 4] and shape == (2, 3, 4) and shape[1:] == (3, 4) and shape != (2, 3)
     assert shape.numel() == 24
     assert b"paddle" not in pickle.dumps(shape)
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_a_list_of_tensors_keeps_their_dtype(dtype, device):
+    x = sample(np.random.default_rng(0), (3,), dtype)[0]
+    both = paddle.to_tensor([[x, x]])
+    assert (both.dtype, both.tolist()) == (x.dtype, [[x.tolist()] * 2])
+
+
+def test_the_largest_unsigned_integers_become_positive_floats(device):
+    assert paddle.to_tensor([2**63], "float64").item() == 2.0**63
+
+
+def test_numpys_sum_and_mean_take_a_tensor(device):
+    x = paddle.to_tensor([1.0, 2.0])
+    assert (float(np.sum(x)), float(np.mean(x))) == (3, 1.5)

@@ -175,3 +175,23 @@ def test_reductions_of_transposed_views_agree_with_numpy(name, device):
             x, view = paddle.to_tensor(array)[key].transpose(order), array[key].transpose(order)
             for axis in [None, 0, 3] + [(0, 2), (1, 2, 3)] * (name != "argmax"):
                 np.testing.assert_allclose(getattr(x, name)(axis).numpy(), getattr(view, name)(axis), 1e-12)
+
+
+@pytest.mark.parametrize("integer", [np.int64, np.array, paddle.to_tensor])
+def test_any_kind_of_single_integer_indexes_as_an_int_does(integer, device):
+    array = np.arange(24).reshape(2, 3, 4)
+    x = paddle.to_tensor(array)
+    assert x[integer(1), :, [1, 2]].tolist() == array[1][:, [1, 2]].tolist()
+    x[integer(1)][0] = array[1][0] = -1
+    x[0, integer(2)] = array[0, 2] = -2
+    assert x.tolist() == array.tolist()
+    assert [row.tolist() for row in reversed(x)] == array[::-1].tolist()
+
+
+def test_sizes_and_axes_may_be_given_one_by_one(device):
+    x = paddle.zeros(2, 1, 3, dtype="int32")
+    assert [x.reshape(-1, 1).shape, x.view(-1, 2).shape, x.expand(2, 4, 3).shape] == [[6, 1], [3, 2], [2, 4, 3]]
+    assert [x.tile(1, 2, 1).shape, x.transpose(0, -1).shape, x.squeeze(0, 1).shape] == [[2, 2, 3], [3, 1, 2], [2, 3]]
+    assert [paddle.randn(2, 3).shape, paddle.ones(2, np.int64).shape] == [[2, 3], [2]]
+    assert [part.shape[2] for part in x.split(np.array([1, 2]), 2)] == [1, 2]
+    assert x[:0].reshape([0, -1]).shape == [0, 3]

@@ -69,7 +69,10 @@ def embedding(
         raise ValueError(f"embedding: the weight has shape {weight.shape}; it must be [rows, width].")
     if max_norm is not None:
         _limit_rows(weight, x, max_norm, norm_type)
-    rows = _core.take(weight, x, 0, False)
+    try:
+        rows = _core.take(weight, x, 0, False)
+    except (IndexError, TypeError) as error:
+        raise type(error)(f"embedding: {str(error).removeprefix('take: ')}") from None
     if scale_grad_by_freq:
         none, ones = (_core.full(s, n, "int64", x._device) for s, n in ((weight.shape[:1], 0), (x.shape, 1)))
         counts = _core.take(_core.put(none, x, 0, ones, True), x, 0)
