@@ -32,6 +32,8 @@ def _with_gradients(optimizer: Optimizer) -> list[tuple[Tensor, Tensor]]:
 
 def _overflowed(optimizer: Optimizer) -> bool:
     """Whether any gradient on any rank is not finite. One read of the gradients, and one number between ranks."""
+    if optimizer._finish_gradients:
+        optimizer._finish_gradients(optimizer._parameter_list)
     grads = [grad for _, grad in _with_gradients(optimizer)]
     with no_grad(), auto_cast(enable=False):
         # Squares also overflow for finite values above 1e19, from which no step could be made either.

@@ -1,7 +1,7 @@
 """What all optimizers share: parameter groups, clipping, weight decay, and a step made of a few fused updates."""
 
 import numbers
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple, TypeAlias
 
@@ -114,6 +114,8 @@ class Optimizer:
         self._slots: dict[int, Slot] = {}  # By position in _parameter_list.
         self._plans: dict[int, Plan] = {}  # By group.
         self._merge = Merge()
+        # Set by fleet. It runs before gradients are read, and running it twice changes nothing.
+        self._finish_gradients: Callable[[list[Tensor]], None] | None = None
         given = [] if parameters is None or isinstance(parameters, Tensor | Mapping) else self._in_order(parameters)
         if not given:
             raise ValueError(
@@ -219,6 +221,8 @@ class Optimizer:
     def _step(self, loss_scale: float) -> None:
         """The gradients are `loss_scale` times too large. The update divides by it as it reads them."""
         loss_scale *= self._merge.release(self._parameter_list)
+        if self._finish_gradients:
+            self._finish_gradients(self._parameter_list)
         rate, keepers = self.get_lr(), keepers_of(self._parameter_list)
         for keeper in keepers:
             keeper.before_step()
@@ -255,7 +259,12 @@ class Optimizer:
         for keeper in keepers:
             keeper.after_step([slot.param for cohort in cohorts for slot in cohort.slots])
 
+    def _drop_absent(self) -> None:
+        """Forgets state from before a pipeline gave its parameter to another stage, where it has moved on since."""
+        self._slots = {at: slot for at, slot in self._slots.items() if is_held(self._parameter_list[at])}
+
     def _cohorts(self, params: list[Tensor], grads: list[Tensor | None]) -> list[Cohort]:
+        self._drop_absent()
         positions = {id(param): position for position, param in enumerate(self._parameter_list)}
         cohorts: dict[Traits, Cohort] = {}
         for place, param in enumerate(params):
@@ -337,6 +346,7 @@ class Optimizer:
 
         The state of a parameter that is split over ranks is this rank's part, and fits no other rank.
         """
+        self._drop_absent()
         saved = paddle_state.State(state.save(self._slots, self._state_names))
         saved.entries, saved.mesh = self._entries(), mesh_of(self._parameter_list)
         if isinstance(self._learning_rate, LRScheduler):

@@ -91,6 +91,7 @@ def trained(calls, **degrees):
         ("distributed_model os", {"mp": 2, "dp": 2}),
         ("p_g_os distributed_model", {"sharding": 2, "mp": 2}),
         ("DataParallel", {"dp": 2, "mp": 2}),
+        ("distributed_optimizer", {"sharding": 2, "mp": 2}),
     ],
     ids=str,
 )
@@ -157,6 +158,45 @@ def assigned(lazy):
 @pytest.mark.parametrize("lazy", [False, True])
 def test_a_parallel_layer_can_be_assigned_its_part_or_the_whole(lazy, device):
     assert (on_ranks(2, assigned, lazy)[0].reshape(3, 4, 6) == HEAD).all()
+
+
+def with_a_stray(**degrees):
+    """The loss has a parameter of its own, whose first gradient overflows on one rank."""
+    layers, _, (x, y) = parts(start(**degrees))
+    model = fleet.distributed_model(nn.Sequential(*layers))
+    heat = paddle.create_parameter([1], "float32", default_initializer=nn.initializer.Constant(1))
+    optimizer = fleet.distributed_optimizer(paddle.optimizer.SGD(0.5, parameters=[*model.parameters(), heat]))
+    scaler = paddle.amp.GradScaler(init_loss_scaling=4)
+    for factor in 0 if dist.get_rank() else np.inf, 0:
+        scaler.scale(loss_fn(model(x) * heat, y) + (factor * heat).sum()).backward()
+        scaler.step(optimizer)
+        scaler.update()
+        optimizer.clear_grad()
+    return [*weights(model), heat.item()]
+
+
+@pytest.mark.parametrize("axis", ["dp", "sharding"])
+def test_a_parameter_outside_the_model_is_averaged_by_the_optimizer(axis, device):
+    for result in on_ranks(2, with_a_stray, **{axis: 2}):
+        assert_allclose(result, with_a_stray(), atol=1e-6)
+
+
+def resumed_before_the_cut(**degrees):
+    start(**degrees)
+    model, x = nn.Sequential(nn.Linear(4, 4), nn.Linear(4, 4)), paddle.to_tensor(INPUTS)
+    optimizer = paddle.optimizer.Momentum(0.1, parameters=model.parameters())
+    for wrap in fleet.distributed_model, None:
+        model(x).square().mean().backward()
+        optimizer.step()
+        optimizer.clear_grad()
+        model = wrap(model) if wrap else model
+    return {key: x.numpy() for key, x in dist.gather_state_dict(optimizer.state_dict()).items()}
+
+
+def test_optimizer_state_from_before_a_cut_is_not_saved_in_place_of_the_present_one(device):
+    found = on_ranks(2, resumed_before_the_cut, pp=2)[0]
+    for key, value in resumed_before_the_cut().items():
+        assert_allclose(found[key], value, atol=1e-6)
 
 
 def misused():

@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any, TypeVar
 
 from paddle_dist import amp
@@ -9,10 +10,11 @@ from paddle_dist.distributed import hand_split, pipeline
 from paddle_dist.distributed.fleet.job import setup
 from paddle_dist.distributed.fleet.strategy import DistributedStrategy
 from paddle_dist.distributed.fleet.topology import HybridCommunicateGroup
-from paddle_dist.distributed.mesh import current_mesh
+from paddle_dist.distributed.mesh import DATA_AXES, current_mesh
 from paddle_dist.distributed.parallel import ParallelMode
 from paddle_dist.distributed.replicas import from_first
 from paddle_dist.distributed.stacking import Stack
+from paddle_dist.distributed.strays import average_strays
 from paddle_dist.nn import Layer, SyncBatchNorm
 from paddle_dist.nn.layer.wrapper import unwrapped
 from paddle_dist.optimizer import Optimizer
@@ -179,7 +181,9 @@ def distributed_optimizer(optimizer: AnyOptimizer, strategy: DistributedStrategy
     strategy = strategy or setup("distributed_optimizer").strategy
     if not hasattr(optimizer, "stepped"):
         raise TypeError(f"distributed_optimizer: it takes an optimizer, not a {type(optimizer).__name__}.")
-    hand_split.adopt(optimizer._parameter_list, current_mesh())
+    hand_split.adopt(optimizer._parameter_list, mesh := current_mesh())
+    if mesh and mesh.degree(*DATA_AXES) > 1:
+        optimizer._finish_gradients = partial(average_strays, mesh)
     if strategy.gradient_merge:
         merge: Merge = optimizer._merge
         merge.steps, merge.average = strategy.gradient_merge_configs["k_steps"], strategy.gradient_merge_configs["avg"]

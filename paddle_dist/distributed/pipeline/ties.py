@@ -3,16 +3,14 @@
 from collections.abc import Iterable
 from typing import Any
 
-from paddle_dist import _core
-from paddle_dist.autograd import no_grad
-from paddle_dist.collectives import ReduceOp
-from paddle_dist.distributed.communication import all_reduce, broadcast
-from paddle_dist.distributed.groups import Group, named_group
+from paddle_dist.distributed.communication import ReduceOp, broadcast
+from paddle_dist.distributed.groups import named_group
 from paddle_dist.distributed.mesh import Mesh
 from paddle_dist.distributed.step import Listener
+from paddle_dist.distributed.strays import reduce_gradients
 from paddle_dist.nn import lazy
 from paddle_dist.nn.layout import stepped
-from paddle_dist.tensor import Tensor, to_tensor
+from paddle_dist.tensor import Tensor
 
 
 class Ties(Listener):
@@ -54,17 +52,4 @@ class Ties(Listener):
 
     def gradients_are_final(self) -> None:
         for stages, group in self._groups.items():
-            _add_up([stepped(parameter) for parameter in self._tied[stages]], group)
-
-
-def _add_up(tensors: list[Tensor], group: Group) -> None:
-    grads = [None if tensor.stop_gradient else tensor._precise_grad for tensor in tensors]
-    used = to_tensor([grad is not None for grad in grads], place="cpu")
-    all_reduce(used, ReduceOp.MAX, group)
-    with no_grad():
-        for tensor, grad, wanted in zip(tensors, grads, used.tolist(), strict=True):
-            if wanted:
-                dtype = "float32" if tensor.dtype.itemsize == 2 else tensor.dtype
-                total = _core.full(tensor.shape, 0, dtype, tensor._device) if grad is None else grad.astype(dtype)
-                all_reduce(total, group=group)
-                tensor.grad = total
+            reduce_gradients([stepped(parameter) for parameter in self._tied[stages]], ReduceOp.SUM, group)
