@@ -35,9 +35,9 @@ def data_share() -> tuple[int, int]:
     return _data_share or (rank(), size())
 
 
-def set_data_share(index: int, count: int) -> None:
+def set_data_share(share: tuple[int, int] | None) -> None:
     global _data_share
-    _data_share = index, count
+    _data_share = share
 
 
 def local_rank() -> int:

@@ -82,7 +82,7 @@ class Mesh:
         _current = self
         # Ranks along mp hold copies of the same activations, and must drop out the same elements of them.
         random.masks.lane = self.rank_at(mp=0)
-        environment.set_data_share(self.index(*DATA_AXES), self.degree(*DATA_AXES))
+        environment.set_data_share((self.index(*DATA_AXES), self.degree(*DATA_AXES)))
         return self
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
@@ -105,7 +105,7 @@ def deactivate() -> None:
     global _current
     _current = None
     random.masks.lane = get_rank()
-    environment.set_data_share(get_rank(), get_world_size())
+    environment.set_data_share(None)
 
 
 def even_part(size: int, count: int, index: int) -> range:
