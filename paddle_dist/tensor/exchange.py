@@ -45,7 +45,7 @@ def _copy_in(data: Any, wanted: DTypeLike | None, device: int) -> Tensor:
     array = np.asarray(data)
     if wanted is None:
         wanted = _dtype_of_tensors(data)
-    if wanted is None and not isinstance(data, np.ndarray | np.generic):
+    if wanted is None and not hasattr(data, "__array__"):
         # Python's floats are doubles, but stand for the default dtype.
         if array.dtype == np.float64:
             wanted = or_default(None)

@@ -105,3 +105,11 @@ def test_the_largest_unsigned_integers_become_positive_floats(device):
 def test_numpys_sum_and_mean_take_a_tensor(device):
     x = paddle.to_tensor([1.0, 2.0])
     assert (float(np.sum(x)), float(np.mean(x))) == (3, 1.5)
+
+
+def test_another_librarys_array_keeps_its_precision(device):
+    class Column:
+        def __array__(self, dtype=None, copy=None):
+            return np.array([0.1])
+
+    assert paddle.to_tensor(Column()).tolist() == [0.1]
