@@ -61,7 +61,6 @@ bool admit_write(const char* call, Inputs inputs, Inputs targets) {
   if (!bring_in(inputs) && !placed) return true;
   for (const Tensor& target : targets) {
     if (!target || segment_of(target) >= 0) continue;
-    segment->claimed = true;
     target->storage->segment = segment->index;
     if (segment->held) continue;
     // Its old values are stale from here on.

@@ -15,7 +15,6 @@ struct Segment {
   bool held;  // Whether this rank computes them at all.
   // Told of each tensor of another segment that is about to be used. Where `runs`, it must give that tensor its values.
   std::function<void(const Tensor&)> cross;
-  mutable bool claimed = false;  // A write has made a tensor placed.
 };
 
 // -1 if it is not placed.

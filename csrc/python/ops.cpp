@@ -115,11 +115,9 @@ void bind_modes(py::module_& m) {
 }
 
 void bind_segments(py::module_& m) {
-  py::class_<Segment>(m, "Segment")
-      .def(py::init([](int index, bool runs, bool held, const py::object& cross) {
-        return Segment{index, runs, held, callback<const Tensor&>(cross)};
-      }))
-      .def_readonly("claimed", &Segment::claimed);
+  py::class_<Segment>(m, "Segment").def(py::init([](int index, bool runs, bool held, const py::object& cross) {
+    return Segment{index, runs, held, callback<const Tensor&>(cross)};
+  }));
   m.def("set_segment", [](const py::object& segment) { return exchange_mode(modes().segment, segment); });
   m.def("segment_of", segment_of);
   m.def("place", [](const Tensor& x, int segment) { x->segment = segment; });

@@ -288,6 +288,52 @@ def test_a_split_model_trains_and_generates_by_plain_calls(stages, chunks, devic
         assert_alike(found, expected)
 
 
+class Remembering(nn.Layer):
+    """It keeps its past in three ways: in an attribute, in a buffer that it writes to, and in what it returns."""
+
+    def __init__(self):
+        super().__init__()
+        self.key, self.kept = nn.Linear(WIDTH, WIDTH), None
+        self.register_buffer("slots", paddle.zeros([3, WIDTH]), persistable=False)
+        self.register_buffer("total", paddle.zeros([WIDTH]))
+
+    def forward(self, x, past):
+        key = self.key(x)
+        self.kept, past = (key if old is None else paddle.concat([old, key]) for old in (self.kept, past))
+        self.slots[len(past) - 1] = key[0]
+        self.total = self.total + key[0]
+        return x + self.kept.mean(0) + 0.1 * self.slots.sum(0) + past.max(0), past
+
+
+class Decoder(nn.Layer):
+    def __init__(self):
+        super().__init__()
+        self.tokens, self.blocks = nn.Embedding(VOCAB, WIDTH), nn.LayerList(Remembering() for _ in range(2))
+
+    def forward(self, ids, pasts):
+        x, pasts = self.tokens(ids), list(pasts)
+        for index, block in enumerate(self.blocks):
+            x, pasts[index] = block(x, pasts[index])
+        return x @ self.tokens.weight.T, pasts
+
+
+@paddle.no_grad()
+def decode():
+    mesh = Mesh({"pp": dist.get_world_size()})
+    model, ids, pasts = split_layer(Decoder(), mesh, "blocks"), paddle.to_tensor([3]), [None, None]
+    for _ in range(3):
+        scores, pasts = model(ids, pasts)
+        ids = scores.argmax(-1)
+    return scores.numpy(), arrays(gather_whole(model.state_dict(), mesh))
+
+
+def test_a_split_model_generates_with_caches(device):
+    paddle.seed(0)
+    expected = decode()
+    for found in on_ranks(2, decode):
+        assert_alike(found, expected)
+
+
 class Cube(paddle.autograd.PyLayer):
     @staticmethod
     def forward(ctx, x):
@@ -537,7 +583,8 @@ def refusals():
 
 
 def test_what_cannot_work_is_refused_by_name_on_every_stage():
-    on_ranks(2, refusals)
+    status, output = run_job(2, refusals)
+    assert status == 0, output
 
 
 def disagree():

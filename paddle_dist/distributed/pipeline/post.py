@@ -5,10 +5,12 @@ beforehand. A small header goes ahead on the host. A receive for the next header
 asked for as soon as the header is seen, so they travel while both stages compute. Sending never waits.
 """
 
+import atexit
 import contextlib
 import functools
 import io
 import pickle
+import sys
 import traceback
 from collections import deque
 from collections.abc import Hashable, Iterator, Sequence
@@ -86,6 +88,12 @@ def _lines(ranks: tuple[int, ...]) -> tuple[Communicator, Communicator]:
     return headers, tensors
 
 
+def _abandon(*lines: Communicator) -> None:
+    """A script that caught a task's error may end well, although that task's calls will never finish."""
+    for line in () if hasattr(sys, "last_value") else lines:
+        line.close()
+
+
 class Post:
     """This stage's mail. What arrives is contiguous, and is a leaf that needs a gradient if the original did."""
 
@@ -121,6 +129,7 @@ class Post:
         except BaseException as error:
             if self.peers:
                 _lines.cache_clear()  # Receives that are still open would take the next task's messages.
+                atexit.register(_abandon, self._headers, self._tensors)
                 self._give_up(error)
             raise
         finally:

@@ -9,6 +9,7 @@ import contextlib
 import functools
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from paddle_dist import _core
@@ -20,6 +21,7 @@ from paddle_dist.distributed.pipeline.cuts import Cut, SplitPoint, SplitSpec, fi
 from paddle_dist.distributed.pipeline.flight import Flight, take_grad
 from paddle_dist.distributed.pipeline.loans import Earlier, Loans
 from paddle_dist.distributed.pipeline.post import Parcel, Post
+from paddle_dist.distributed.replicas import saved_buffers
 from paddle_dist.nn import Layer
 from paddle_dist.nn.layout import layout_of
 from paddle_dist.tensor import Tensor
@@ -67,10 +69,18 @@ class Split:
         self.chunks = (len(cuts) + 1) // self.post.stages
         self.homes = homes_of(model, cuts)
         self._earlier: Earlier = {}
+        self._buffers = [path for path, _, _ in saved_buffers(model)]
         self.walking = False
         self.scheduled: tuple[Loans, Mapping[int, Flight]] | None = None
         for parameter, segment in self.homes:
             placing.keep_on(parameter, [segment % self.post.stages], mesh)
+
+    def place_buffers(self, model: Layer) -> None:
+        """A buffer that a segment has written, such as a running mean, is saved from that stage from then on."""
+        for path in self._buffers:
+            buffer: Any = functools.reduce(getattr, path.split("."), model)
+            if buffer is not None and (segment := _core.segment_of(buffer)) >= 0 and not layout_of(buffer):
+                vars(buffer)["layout"] = replace(self.mesh.layout(buffer), stages=(segment % self.post.stages,))
 
     def loans(self) -> Loans:
         return Loans(self.post, self.homes, self._earlier)
@@ -97,7 +107,6 @@ class _Walk:
     def __init__(self, split: Split, model: Layer, loans: Loans, flights: Mapping[int, Flight]) -> None:
         self._split, self._model, self._loans, self._flights = split, model, loans, flights
         self._training = _core.is_grad_enabled()
-        self._modes: list[_core.Segment] = []
         self._segment = -1
         self._outer_hooks = _saved_hooks()
         self._hooks_at_cut: object = None
@@ -130,10 +139,7 @@ class _Walk:
         finally:
             split.walking = False
             _core.set_segment(outer)
-            claimed = any(mode.claimed for mode in self._modes)
-            self._modes.clear()  # They refer back to this walk, from where the garbage collector cannot see.
-        if claimed:
-            self._place_buffers()
+        split.place_buffers(self._model)
         return outputs
 
     def _admit(self, x: Tensor) -> Tensor:
@@ -147,8 +153,7 @@ class _Walk:
     def _enter(self, segment: int) -> None:
         post, self._segment = self._split.post, segment
         held = segment % post.stages == post.stage
-        self._modes.append(_core.Segment(segment, segment in self._flights, held, self._cross))
-        _core.set_segment(self._modes[-1])
+        _core.set_segment(_core.Segment(segment, segment in self._flights, held, self._cross))
 
     def _pass_cut(self, segment: int, *_: object) -> None:
         self._require_at(segment - 1, f"came to the cut at {self._split.cuts[segment - 1].path!r}")
@@ -194,12 +199,6 @@ class _Walk:
             self._flights[source].give(target, Parcel(b"", [self._sent[id(x)]]), number)
         if target in self._flights:
             _core.rebind(x, self._flights[target].take(source, number).tensors[0])
-
-    def _place_buffers(self) -> None:
-        """A buffer that a segment has written, such as a running mean, is that stage's alone from then on."""
-        for buffer in self._model.buffers():
-            if (segment := _core.segment_of(buffer)) >= 0 and not layout_of(buffer):
-                placing.keep_on(buffer, [segment % self._split.post.stages], self._split.mesh)
 
     def _name_layer(self, error: BaseException) -> None:
         paths = {id(layer): path for path, layer in self._model.named_sublayers()}
