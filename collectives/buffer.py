@@ -1,6 +1,8 @@
 """The memory that a call reads or writes."""
 
+import functools
 import math
+import operator
 from typing import Any
 
 CPU = -1
@@ -12,6 +14,8 @@ ITEM_SIZES = {
     **dict.fromkeys(["int64", "float64", "complex64"], 8),
     "complex128": 16,
 }
+
+_name_of = functools.cache(operator.attrgetter("name"))  # NumPy works a dtype's name out each time.
 
 Span = tuple[int, int]
 """An address and a number of bytes."""
@@ -39,12 +43,13 @@ class Buffer:
     @classmethod
     def of(cls, array: Any) -> "Buffer":
         """The memory of a NumPy array."""
-        if not array.flags.c_contiguous or array.dtype.name not in ITEM_SIZES:
+        dtype = _name_of(array.dtype)
+        if not array.flags.c_contiguous or dtype not in ITEM_SIZES:
             raise ValueError(
                 f"Buffer.of: the array must be contiguous and of one of the dtypes {', '.join(ITEM_SIZES)}; "
-                f"it is {array.dtype.name} with strides {array.strides}."
+                f"it is {dtype} with strides {array.strides}."
             )
-        return cls(array.ctypes.data, list(array.shape), array.dtype.name, array)
+        return cls(array.ctypes.data, list(array.shape), dtype, array)
 
     @property
     def size(self) -> int:

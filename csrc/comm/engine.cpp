@@ -83,11 +83,13 @@ void Engine::start(const std::shared_ptr<Call>& call, bool will_wait) {
   last_call_ = call;
 
   if (will_wait) return;
-  while (progress() && peers_.size() == 1) {
-  }
+  bool moving = progress() && progress();
+  while (moving && peers_.size() == 1) moving = progress();
   if (!has_work()) return;
   work_.notify_one();
-  bell_->ring();
+  // If nothing can move now, a thread that dozes is woken by the neighbour whose turn it is. Waking it here would only
+  // take this core from the caller.
+  if (moving || mpi_) bell_->ring();
 }
 
 void Engine::wait(const Call& call, const std::function<void()>& interrupt) {

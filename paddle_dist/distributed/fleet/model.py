@@ -138,6 +138,15 @@ class MetaParallelBase(pipeline.PipelineParallel):
 class PipelineParallel(MetaParallelBase): ...
 
 
+class PipelineParallelWithInterleave(PipelineParallel): ...
+
+
+class PipelineParallelWithInterleaveFthenB(PipelineParallelWithInterleave):
+    def __init__(self, layers: Layer, hcg: HybridCommunicateGroup, strategy: DistributedStrategy) -> None:
+        super().__init__(layers, hcg, strategy)
+        self._schedule = pipeline.schedule_named("FThenB")
+
+
 class _OneStage(MetaParallelBase):
     def __init__(self, layers: Layer, hcg: HybridCommunicateGroup, **kwargs: Any) -> None:
         super().__init__(layers, hcg, **kwargs)

@@ -18,6 +18,8 @@ from paddle_dist.distributed.fleet.model import (
     MetaParallelBase,
     NoPipelineParallel,
     PipelineParallel,
+    PipelineParallelWithInterleave,
+    PipelineParallelWithInterleaveFthenB,
     ShardingParallel,
     TensorParallel,
 )
@@ -33,6 +35,8 @@ __all__ = [
     "PipelineDatasetPreprocessor",
     "PipelineLayer",
     "PipelineParallel",
+    "PipelineParallelWithInterleave",
+    "PipelineParallelWithInterleaveFthenB",
     "RNGStatesTracker",
     "RowParallelLinear",
     "ShardingParallel",
