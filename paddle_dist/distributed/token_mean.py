@@ -6,7 +6,7 @@ from typing import Any
 
 from paddle_dist import _core
 from paddle_dist.distributed.communication import ReduceOp, all_reduce
-from paddle_dist.distributed.groups import Group
+from paddle_dist.distributed.groups import Group, get_world_size
 from paddle_dist.nn.functional import cross_entropy
 from paddle_dist.tensor import Tensor, stack
 
@@ -36,7 +36,7 @@ class TokenMean:
         if self._tokens is not None:
             return total / self._tokens.astype(total.dtype)
         means = stack([total.detach().astype("float64"), self._count(labels)])
-        all_reduce(means, ReduceOp.AVG, self.group)
+        average(means, self.group)
         tokens = _at_least_one(means[1])
         share, mean = total / tokens.astype(total.dtype), (means[0] / tokens).astype(total.dtype)
         # It shows the mean over all ranks, and has the gradient of this rank's share.
@@ -49,7 +49,7 @@ class TokenMean:
         Inside, a call gives its micro-batch's share: added up on each rank and averaged over ranks, they are the mean.
         """
         tokens = stack([self._count(part) for part in labels]).sum()
-        all_reduce(tokens, ReduceOp.AVG, group or self.group)
+        average(tokens, group or self.group)
         before, self._tokens = self._tokens, _at_least_one(tokens)
         try:
             yield
@@ -72,6 +72,12 @@ class TokenMean:
             found = labels.dtype.label if isinstance(labels, Tensor) else f"a {type(labels).__name__}"
             raise TypeError(f"TokenMean: the labels are {found}, not integers; say how to count tokens with count=.")
         return (labels != self.ignore_index).sum().astype("float64")
+
+
+def average(value: Tensor, group: Group | None) -> None:
+    """In place. A rank that is alone makes no call, so one GPU needs no NCCL."""
+    if get_world_size(group) != 1:
+        all_reduce(value, ReduceOp.AVG, group)
 
 
 def _at_least_one(tokens: Tensor) -> Tensor:

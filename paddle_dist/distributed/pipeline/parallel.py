@@ -7,14 +7,13 @@ from typing import Any
 
 from paddle_dist import _core
 from paddle_dist.autograd import enable_grad, no_grad
-from paddle_dist.distributed.communication import ReduceOp, all_reduce
 from paddle_dist.distributed.forwards import map_tensors
 from paddle_dist.distributed.mesh import DATA_AXES, Mesh
 from paddle_dist.distributed.pipeline import schedules
 from paddle_dist.distributed.pipeline.batches import MicroBatch, micro_batches
 from paddle_dist.distributed.pipeline.executor import Executor
 from paddle_dist.distributed.pipeline.schedules import Action, Pass, Schedule
-from paddle_dist.distributed.token_mean import TokenMean
+from paddle_dist.distributed.token_mean import TokenMean, average
 from paddle_dist.nn import Layer
 from paddle_dist.nn.layer.wrapper import Wrapper
 from paddle_dist.tensor import Tensor, stack
@@ -159,7 +158,7 @@ class PipelineParallel(Wrapper):
             totals = [stack(own) if each else stack(own).sum() for own in shares]
             for function, total in zip(functions, totals, strict=True):
                 if isinstance(function, TokenMean) and not each:
-                    all_reduce(total, ReduceOp.AVG, mesh.group(*DATA_AXES, purpose="tokens"))
+                    average(total, mesh.group(*DATA_AXES, purpose="tokens"))
             return totals if len(totals) > 1 else totals[0]
 
         with contextlib.ExitStack() as counts:
