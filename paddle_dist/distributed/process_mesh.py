@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from paddle_dist.distributed.groups import Group, get_rank, get_world_size, named_group
 from paddle_dist.distributed.mesh import AXES, Mesh, current_mesh
+from paddle_dist.distributed.same_batch import SameBatch
 from paddle_dist.distributed.stacking import Stack
 from paddle_dist.nn import Layer
 from paddle_dist.optimizer import Optimizer
@@ -152,4 +153,6 @@ def parallelize(
     else:
         own = current_mesh() or Mesh({"sharding" if stack.sharding_stage else "dp": get_world_size()})
     stack.apply("parallelize", model, own.activate(), grid)
+    if own.degree("pp", "mp") > 1:
+        model.register_forward_pre_hook(SameBatch(own, "pp", "mp").before_forward, prepend=True, with_kwargs=True)
     return model, optimizer

@@ -167,7 +167,16 @@ class DistributedBatchSampler(BatchSampler):
         pad: bool = True,
     ) -> None:
         super().__init__(dataset, None, shuffle, batch_size, drop_last)
-        index, count = environment.data_share()
+        self._given = num_replicas, rank
+        self._share = -1, -1
+        self._follow_mesh()
+        self.dataset, self.pad, self.epoch = dataset, pad, 0
+
+    def _follow_mesh(self) -> None:
+        """The sampler may be older than the mesh, which says which ranks share a batch."""
+        if self._share == environment.data_share():
+            return
+        (index, count), (num_replicas, rank) = environment.data_share(), self._given
         world = count if num_replicas is None else num_replicas
         self.nranks = check_count("DistributedBatchSampler", "num_replicas", world)
         self.local_rank = index if rank is None else rank
@@ -175,18 +184,20 @@ class DistributedBatchSampler(BatchSampler):
             raise ValueError(
                 f"DistributedBatchSampler: rank={self.local_rank} is out of range for num_replicas={self.nranks}."
             )
-        self.dataset, self.pad, self.epoch = dataset, pad, 0
+        self._share = index, count
 
     @property
     def total_size(self) -> int:
         """The samples of all ranks in one pass."""
+        self._follow_mesh()
         size = len(self.dataset)
         return size + -size % self.nranks if self.pad else size
 
     @property
     def num_samples(self) -> int:
         """This rank's samples in one pass."""
-        return len(range(self.local_rank, self.total_size, self.nranks))
+        total = self.total_size
+        return len(range(self.local_rank, total, self.nranks))
 
     def set_epoch(self, epoch: int) -> None:
         self.epoch = epoch

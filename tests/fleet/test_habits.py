@@ -1,5 +1,7 @@
 """Fleet's calls in the orders and mixes in which Paddle's trainers make them."""
 
+import warnings
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -197,6 +199,32 @@ def test_optimizer_state_from_before_a_cut_is_not_saved_in_place_of_the_present_
     found = on_ranks(2, resumed_before_the_cut, pp=2)[0]
     for key, value in resumed_before_the_cut().items():
         assert_allclose(found[key], value, atol=1e-6)
+
+
+def sampler_older_than_the_mesh():
+    sampler = paddle.io.DistributedBatchSampler(range(8), 2)
+    start(pp=2)
+    return len(sampler), list(sampler)
+
+
+def test_a_sampler_follows_a_mesh_that_is_made_after_it():
+    assert on_ranks(4, sampler_older_than_the_mesh) == [(2, [[0, 1], [4, 5]])] * 2 + [(2, [[2, 3], [6, 7]])] * 2
+
+
+def warnings_about_batches(style, differ):
+    start(pp=2)
+    model = nn.Sequential(nn.Linear(4, 4), nn.Linear(4, 4))
+    model = fleet.distributed_model(model) if style == "fleet" else dist.parallelize(model)[0]
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        model(paddle.to_tensor(INPUTS) + differ * dist.get_rank())
+    return sum("Ranks 0 and 1 hold parts of one model" in str(each.message) for each in caught)
+
+
+@pytest.mark.parametrize("differ", [0, 1])
+@pytest.mark.parametrize("style", ["fleet", "parallelize"])
+def test_stages_that_are_given_different_values_are_reported(style, differ, device):
+    assert on_ranks(2, warnings_about_batches, style, differ) == [differ, 0]
 
 
 def misused():

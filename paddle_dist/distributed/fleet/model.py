@@ -13,6 +13,7 @@ from paddle_dist.distributed.fleet.topology import HybridCommunicateGroup
 from paddle_dist.distributed.mesh import DATA_AXES, current_mesh
 from paddle_dist.distributed.parallel import ParallelMode
 from paddle_dist.distributed.replicas import from_first
+from paddle_dist.distributed.same_batch import SameBatch
 from paddle_dist.distributed.stacking import Stack
 from paddle_dist.distributed.strays import average_strays
 from paddle_dist.nn import Layer, SyncBatchNorm
@@ -87,6 +88,7 @@ class MetaParallelBase(pipeline.PipelineParallel):
         self.scaler = amp.GradScaler(**{key: options[key] for key in _SCALING}) if scales else None
         shares_inputs = hcg.mesh.degree("mp") > 1 and strategy.hybrid_configs["mp_configs"]["need_broadcast_data"]
         self._input_group = hcg.mesh.group("mp", purpose="inputs") if shares_inputs else None
+        self._same_batch = SameBatch(hcg.mesh, "pp")
 
     def __getattr__(self, name: str) -> Any:
         """The model's own attributes, such as generate(). On one rank Paddle returns the model itself."""
@@ -96,7 +98,9 @@ class MetaParallelBase(pipeline.PipelineParallel):
 
     def _agreed(self, data: Any) -> Any:
         """The ranks along mp work on one batch between them: the first one's."""
-        return from_first(data, self._input_group) if self._input_group else data
+        data = from_first(data, self._input_group) if self._input_group else data
+        self._same_batch(data)
+        return data
 
     def forward(self, *inputs: Any, **kwargs: Any) -> Any:
         inputs, kwargs = self._agreed((inputs, kwargs))
