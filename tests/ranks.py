@@ -16,6 +16,7 @@ import sys
 import tempfile
 import time
 import traceback
+import warnings
 from functools import partial
 from multiprocessing.connection import Connection, wait
 from pathlib import Path
@@ -156,7 +157,8 @@ def _serve(address, rank):
     while True:
         packed = connection.recv_bytes()
         try:
-            connection.send((None, _unpack(packed)()))
+            with warnings.catch_warnings():  # The job is reused, and a test may set filters.
+                connection.send((None, _unpack(packed)()))
         except BaseException:  # pytest's own failures are no Exceptions
             connection.send((traceback.format_exc(), None))
 
