@@ -181,13 +181,21 @@ def whole(model):
     return {name: x.numpy() for name, x in dist.gather_state_dict(model.state_dict()).items()}
 
 
+@contextlib.contextmanager
+def in_float64_and_really_split():
+    paddle.set_default_dtype("float64")
+    try:
+        with warnings.catch_warnings(action="error", category=dist.tensor_parallel.PlanWarning):
+            yield
+    finally:
+        paddle.set_default_dtype("float32")
+
+
 def train(layout):
     """For each optimizer: the first and last weights, the losses, and this rank's own parts by where they belong."""
-    paddle.set_default_dtype("float64")
-    warnings.simplefilter("error", dist.tensor_parallel.PlanWarning)
     tokens = np.random.default_rng(0).integers(0, VOCABULARY, (STEPS, BATCH, CONTEXT + 1))
     results = []
-    try:
+    with in_float64_and_really_split():
         for kind, rate in (paddle.optimizer.SGD, 2.0), (paddle.optimizer.AdamW, 0.01):
             model, step = prepare(layout, lambda **options: kind(rate, **options))  # noqa: B023
             first, losses = whole(model), []
@@ -199,8 +207,6 @@ def train(layout):
                 (name, str(getattr(getattr(x, "layout", None), "spans", ""))): x.numpy() for name, x in held.items()
             }
             results.append((first, whole(model), losses, parts))
-    finally:
-        paddle.set_default_dtype("float32")
     return results
 
 

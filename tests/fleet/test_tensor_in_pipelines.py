@@ -135,7 +135,8 @@ def train_cut_before(layer):
     }
     model, optimizer = dist.parallelize(model, paddle.optimizer.SGD(0.3, model.parameters()), mesh, config)
     for batch in np.random.default_rng(0).standard_normal((2, 4, 3), "float32"):
-        model(paddle.to_tensor(batch)).square().mean().backward()
+        with warnings.catch_warnings(action="error", category=dist.tensor_parallel.PlanWarning):
+            model(paddle.to_tensor(batch)).square().mean().backward()
         optimizer.step()
         optimizer.clear_grad()
     return {name: x.numpy() for name, x in dist.gather_state_dict(model.state_dict()).items()}

@@ -129,8 +129,11 @@ class _Region(Rehearsed):
             warn(layer, f"{note_of(layer).path} works on whole tensors, since it cannot be tried out: {problem}.")
             return mode
         for pair in _pairs(rehearsal.first.calls):
-            keys, problems = frozenset(note_of(each).key for each in pair), []
-            for divided in _divisions(layer, pair):
+            problems = []
+            # Several row layers may each read parts, or the later ones may read what the first has put together.
+            ends = [end for end in range(len(pair), 0, -1) if not _is_column(pair[end - 1])]
+            for end, divided in ((end, each) for end in ends for each in _divisions(layer, pair[:end])):
+                keys = frozenset(note_of(each).key for each in pair[:end])
                 outcome = rehearsal.attempt(mode.joined(Mode(keys, divided)))
                 if isinstance(outcome, Mode):
                     mode = outcome
