@@ -1,5 +1,6 @@
 """Turns a dataset's samples into batches of tensors."""
 
+import contextlib
 import numbers
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
@@ -9,6 +10,7 @@ import numpy as np
 from paddle_dist.device.places import Place, place_of, resolve
 from paddle_dist.io.dataset import IterableDataset, TensorDataset
 from paddle_dist.io.sampler import BatchSampler, batch_count, batched, check_count
+from paddle_dist.io.streams import BatchStreams
 from paddle_dist.tensor import Tensor, stack, to_tensor
 
 
@@ -60,8 +62,8 @@ class DataLoader:
     """Iterates over batches of `dataset`, as tensors on `places` (by default, the current device).
 
     Indices come from `batch_sampler`, or else from `batch_size`, `shuffle` and `drop_last`. With `batch_size=None`,
-    samples come one by one. Loading runs in the calling process: `num_workers` and the options that tune workers and
-    prefetching are accepted, since they do not change what is loaded.
+    samples come one by one. Loading runs in the calling process. With `num_workers`, each batch gets its own random
+    streams in NumPy and `random`; the options that tune workers and prefetching change nothing.
     """
 
     def __init__(
@@ -129,11 +131,19 @@ class DataLoader:
     def __iter__(self) -> Iterator[Any]:
         # A generator, so that a StopIteration from the dataset's own code is an error and not the epoch's end.
         place = place_of(resolve(self._place))
-        if self._is_stream:
-            for samples in batched(self.dataset, self.batch_size, self.drop_last):
-                yield _placed(self._collate(samples), place)
-        else:
+        loading = BatchStreams().next_batch if self.num_workers else contextlib.nullcontext
+        if not self._is_stream:
             for indices in self.batch_sampler:
-                yield _placed(self._fetch(indices), place)
+                with loading():
+                    batch = self._fetch(indices)
+                yield _placed(batch, place)
+            return
+        batches = batched(self.dataset, self.batch_size, self.drop_last)
+        while True:
+            with loading():
+                if (samples := next(batches, None)) is None:
+                    return
+                batch = self._collate(samples)
+            yield _placed(batch, place)
 
     __call__ = __iter__

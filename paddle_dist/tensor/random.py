@@ -45,6 +45,12 @@ class Generator:
     def state(self, state: State) -> None:
         self.seed, self.lane, self.draws = state
 
+    def next_draw(self) -> int:
+        # No call comes between the read and the write, so no other thread can take the same number.
+        draw = self.draws
+        self.draws = draw + 1
+        return draw
+
     def draw(
         self,
         sequence: Literal["uniform", "normal"],
@@ -54,10 +60,7 @@ class Generator:
         scale: float = 1.0,
         shift: float = 0.0,
     ) -> Tensor:
-        # The number is taken before any call, at which another thread could come for one.
-        draw = self.draws
-        self.draws = draw + 1
-        stream = self.purpose << 62 | self.lane << 42 | draw
+        stream = self.purpose << 62 | self.lane << 42 | self.next_draw()
         return _core.generate(sequence, integers(shape), dtype, device, self.seed, stream, scale, shift)
 
 

@@ -1,5 +1,8 @@
 """Ways in which distributed training goes wrong, on meshes that the strategies' own tests do not reach."""
 
+import random
+
+import numpy as np
 import pytest
 from ranks import on_ranks, run_job
 
@@ -67,3 +70,30 @@ def evaluate(batch_size):
 @pytest.mark.parametrize("batch_size", [1, 2, 4])
 def test_evaluation_counts_each_sample_once_and_in_order(batch_size, device):
     assert on_ranks(3, evaluate, batch_size) == [(4.5, list(range(10)))] * 3
+
+
+class Augmented(paddle.io.Dataset):
+    def __len__(self):
+        return 16
+
+    def __getitem__(self, index):
+        return np.array([np.random.random(), random.random()])
+
+
+def augmentations():
+    start(mp=2)
+    paddle.seed(3)
+    np.random.seed(3)
+    random.seed(3)
+    sampler = paddle.io.DistributedBatchSampler(Augmented(), 2)
+    loader = paddle.io.DataLoader(Augmented(), batch_sampler=sampler, num_workers=2)
+    drawn = [value for _ in range(2) for batch in loader for value in batch.flatten().tolist()]
+    assert np.random.random() == np.random.RandomState(3).random()  # The script's own stream is left alone.
+    return drawn
+
+
+def test_no_loader_stream_repeats_across_ranks_batches_or_epochs_and_a_seed_repeats_the_run():
+    first, its_partner, second, _ = drawn = on_ranks(4, augmentations)
+    assert first == its_partner
+    assert len({*first, *second}) == 2 * 16 * 2
+    assert on_ranks(4, augmentations) == drawn
