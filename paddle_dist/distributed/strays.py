@@ -13,10 +13,26 @@ from paddle_dist.tensor import Tensor, to_tensor
 
 
 def average_strays(mesh: Mesh, parameters: Sequence[Tensor]) -> None:
-    """Averages their gradients over the ranks that see different data, which would otherwise drift apart."""
+    """Averages their gradients over the ranks that see different data and over stages, lest they drift apart."""
     trained = (p for p in parameters if not (Reducer.of(p) or p.stop_gradient or getattr(p, "no_sync", False)))
     if strays := [p for p in trained if stepped(p) is p and is_held(p)]:
         reduce_gradients(strays, ReduceOp.AVG, mesh.group(*DATA_AXES, purpose="strays"))
+    if mesh.degree("pp") > 1:
+        unplaced = [p for p in parameters if not p.stop_gradient and mesh.layout(p).stages is None]
+        _share_between_stages(unplaced, mesh.group("pp", purpose="strays"))
+
+
+def _share_between_stages(parameters: Sequence[Tensor], stages: Group) -> None:
+    """A schedule computes the loss on the last stage alone, and a plain call on all: average over those that did."""
+    if not parameters:
+        return
+    # A gradient that was cleared reads as zeros, and must not count.
+    holders = to_tensor([p.grad is not None and bool(p.grad.any()) for p in parameters], "int64", "cpu")
+    all_reduce(holders, ReduceOp.SUM, stages)
+    reduce_gradients(parameters, ReduceOp.SUM, stages)
+    for parameter, count in zip(parameters, holders.tolist(), strict=True):
+        if count > 1 and (grad := parameter._precise_grad) is not None:
+            grad.divide_(count)
 
 
 def reduce_gradients(tensors: Sequence[Tensor], op: int, group: Group) -> None:

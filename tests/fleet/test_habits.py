@@ -183,6 +183,32 @@ def test_a_parameter_outside_the_model_is_averaged_by_the_optimizer(axis, device
         assert_allclose(result, with_a_stray(), atol=1e-6)
 
 
+def with_a_learnt_loss(scheduled, **degrees):
+    layers, _, batch = parts(start(**degrees))
+    heat = paddle.create_parameter([1], "float32", default_initializer=nn.initializer.Constant(1))
+
+    def heated(outputs, labels):
+        return loss_fn(outputs * heat, labels)
+
+    model = fleet.distributed_model(nn.Sequential(*layers), loss_fn=heated)
+    optimizer = paddle.optimizer.SGD(0.5, [*model.parameters(), heat], grad_clip=nn.ClipGradByGlobalNorm(0.1))
+    fleet.distributed_optimizer(optimizer)
+    for _ in range(3):
+        if scheduled:
+            model.train_batch(batch, optimizer)
+        else:
+            heated(model(batch[0]), batch[1]).backward()
+            optimizer.step()
+            optimizer.clear_grad()
+    return [*weights(model), heat.item()]
+
+
+@pytest.mark.parametrize("scheduled", [False, True])
+def test_a_parameter_of_the_loss_is_trained_and_clipped_on_every_stage(scheduled, device):
+    for result in on_ranks(4, with_a_learnt_loss, scheduled, dp=2, pp=2):
+        assert_allclose(result, with_a_learnt_loss(scheduled), atol=1e-6)
+
+
 def resumed_before_the_cut(**degrees):
     start(**degrees)
     model, x = nn.Sequential(nn.Linear(4, 4), nn.Linear(4, 4)), paddle.to_tensor(INPUTS)

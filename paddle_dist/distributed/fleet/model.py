@@ -195,7 +195,7 @@ def distributed_optimizer(optimizer: AnyOptimizer, strategy: DistributedStrategy
     if not hasattr(optimizer, "stepped"):
         raise TypeError(f"distributed_optimizer: it takes an optimizer, not a {type(optimizer).__name__}.")
     hand_split.adopt(optimizer._parameter_list, mesh := current_mesh())
-    if mesh and mesh.degree(*DATA_AXES) > 1:
+    if mesh and mesh.degree(*DATA_AXES, "pp") > 1:
         optimizer._finish_gradients = partial(average_strays, mesh)
     if strategy.gradient_merge:
         merge: Merge = optimizer._merge

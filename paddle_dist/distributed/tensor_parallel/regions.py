@@ -132,7 +132,7 @@ class _Region(Rehearsed):
             problems = []
             # Several row layers may each read parts, or the later ones may read what the first has put together.
             ends = [end for end in range(len(pair), 0, -1) if not _is_column(pair[end - 1])]
-            for end, divided in ((end, each) for end in ends for each in _divisions(layer, pair[:end])):
+            for end, divided in ((at, each) for at in ends for each in _divisions(layer, pair[:at])):
                 keys = frozenset(note_of(each).key for each in pair[:end])
                 outcome = rehearsal.attempt(mode.joined(Mode(keys, divided)))
                 if isinstance(outcome, Mode):
