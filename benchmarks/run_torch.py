@@ -1,5 +1,6 @@
 """The workloads in PyTorch, with the settings that a careful user turns on."""
 
+import os
 from collections.abc import Callable
 
 import torch
@@ -191,7 +192,7 @@ def main() -> None:
         w.report(figures)
     if args.ranks > 1:
         dist.barrier()
-        dist.destroy_process_group()
+        os._exit(0)  # Tearing gloo down now and then aborts the process.
 
 
 if __name__ == "__main__":
