@@ -34,7 +34,7 @@ try:
     if not nccl.available:
         raise ImportError("CuPy found no NCCL library")
 except ImportError as error:
-    raise ImportError(f"Collectives on GPU tensors need CuPy and NCCL ({error}); install paddle-dist[cuda].") from error
+    raise ImportError(f"Collectives on GPU tensors need CuPy and NCCL ({error}); install the `cuda` extra.") from error
 
 _ID_BYTES = 128
 _POLL_SECONDS = 0.05

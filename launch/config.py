@@ -51,8 +51,7 @@ def read_config(path: str) -> Config:
     except OSError as error:
         raise LaunchError(f"cannot read the config {path}: {error.strerror}.") from None
     except yaml.MarkedYAMLError as error:
-        line = error.problem_mark.line + 1 if error.problem_mark else 1
-        raise LaunchError(f"{path}, line {line}: this is not YAML: {error.problem}.") from None
+        raise _error_at(path, error.problem_mark, f"this is not YAML: {error.problem}") from None
     except (yaml.YAMLError, RecursionError) as error:
         raise LaunchError(f"{path} is not YAML text in UTF-8: {str(error).splitlines()[0]}.") from None
     if root is None:
@@ -61,8 +60,15 @@ def read_config(path: str) -> Config:
     return Config(path, {key: values.pop(key) for key in _LAUNCH if key in values}, values)
 
 
+def _error_at(path: str, mark: yaml.Mark | None, problem: str) -> LaunchError:
+    # Text pasted from a web page often has these, and they look like spaces.
+    if mark and "\N{NO-BREAK SPACE}" in (mark.get_snippet() or "").partition("#")[0]:
+        problem = "it has a non-breaking space, which YAML does not take for a space; type the line's spaces again"
+    return LaunchError(f"{path}, line {mark.line + 1 if mark else 1}: {problem}{'.' * (problem[-1] != '?')}")
+
+
 def _refuse(path: str, node: yaml.Node, name: str, problem: str) -> LaunchError:
-    return LaunchError(f"{path}, line {node.start_mark.line + 1}: {name} {problem}{'.' * (problem[-1] != '?')}")
+    return _error_at(path, node.start_mark, f"{name} {problem}")
 
 
 def _section(path: str, node: yaml.Node, table: Table, prefix: str) -> dict[str, Any]:

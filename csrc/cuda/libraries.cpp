@@ -8,7 +8,7 @@ namespace pd::cuda {
 namespace {
 
 constexpr char kInstallExtra[] =
-    "install NVIDIA's libraries with `pip install 'paddle-dist[cuda]'`, or hide the GPUs with CUDA_VISIBLE_DEVICES=";
+    "install NVIDIA's libraries with paddle-dist's `cuda` extra, or hide the GPUs with CUDA_VISIBLE_DEVICES=";
 
 constexpr char kDriverFile[] = "libcuda.so.1";
 constexpr char kToolkitFolder[] = "nvidia/cu13/lib";

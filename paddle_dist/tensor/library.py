@@ -56,7 +56,7 @@ def _on_gpu(call: str, device: int) -> Iterator[_Library]:
     try:
         import cupy
     except ImportError as error:
-        raise ImportError(f"{call} on a GPU needs CuPy ({error}); install paddle-dist[cuda].") from error
+        raise ImportError(f"{call} on a GPU needs CuPy ({error}); install the `cuda` extra.") from error
 
     def pointer(x: Tensor) -> Any:
         memory = cupy.cuda.UnownedMemory(_core.data_ptr(x), x.size * x.dtype.itemsize, x, device)

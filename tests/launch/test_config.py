@@ -95,6 +95,8 @@ def test_a_config_as_people_save_it_reads_as_a_clean_one(saved, tmp_path):
         ("hybrid_configs: {sep_degree: 2}", "sep_degree cannot be 2"),
         ("pipeline_configs: {schedule_mode: zero_bubble}", r"did you mean zero-bubble\?"),
         ("amp: !!python/object/apply:os.getpid []", "true or false"),
+        ("nproc:\xa02", "line 1: it has a non-breaking space"),
+        ("amp: true\nhybrid_configs:\n\xa0\xa0mp_degree: 2", "line 3: it has a non-breaking space"),
         ("# nothing", "sets nothing"),
         (b"amp: \xff", "not YAML text"),
         ("#" * (2**20 + 1), "too large"),
