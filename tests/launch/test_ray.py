@@ -69,7 +69,11 @@ def test_a_clone_of_this_project_as_the_working_folder_finds_the_compiled_core(l
     for name in "paddle_dist", "launch", "collectives":
         if (ROOT / name).exists():
             shutil.copytree(ROOT / name, folder / name, symlinks=True, ignore=shutil.ignore_patterns("*.so"))
-    source = "import paddle_dist._core; print(os.path.relpath(paddle_dist.__file__))"
+    # An editable install's import hook would keep the clone from shadowing the installed package, as it otherwise does.
+    source = (
+        "sys.meta_path[:] = [finder for finder in sys.meta_path if 'ScikitBuild' not in type(finder).__name__]\n"
+        "import paddle_dist._core; print(os.path.relpath(paddle_dist.__file__))"
+    )
     assert launch(source, THROUGH_RAY).finish().lines(1) == ["paddle_dist/__init__.py"]
 
 
