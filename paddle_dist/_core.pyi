@@ -587,6 +587,12 @@ def renewable_update(
 ) -> Callable[[Sequence[float]], None]:
     """update(), which returns what gives it other numbers for the next run of its recording."""
 
+def updates_asked() -> int:
+    """How many update ops this thread has run or recorded."""
+
+def updates_made() -> int:
+    """How many it has run, each repeat included."""
+
 def sum_squares_each(tensors: Sequence[Tensor]) -> Tensor:
     """A float64 element for each tensor. They are on one device."""
 
@@ -738,6 +744,12 @@ def begin_gpu_span(gpu: int, stream: int, kind: str, name: str, detail: str, tra
     """The same for the work that is queued on a CUstream."""
 
 def end_span(span: int, /) -> None: ...
+def watch_conversions(kind: type, hook: Callable[[type, tuple[Any, ...]], Any], /) -> None:
+    """From now on `hook(int, args)` answers for int(), float() and range(), unless it gives NotImplemented.
+
+    It is asked if an argument is a `kind`, or a tensor on a thread that is intercepted. Later calls change nothing.
+    """
+
 def set_interceptor(interceptor: _Interceptor | None, /) -> _Interceptor | None:
     """Hands this thread's calls on tensors to `interceptor(what, args, keywords)`, and gives the one before.
 

@@ -42,13 +42,23 @@ int intercepting_threads = 0;
 
 bool this_thread_intercepts() { return interceptor; }
 
+Owned tuple_of(PyObject* const* args, Py_ssize_t count) {
+  Owned listed(checked(PyTuple_New(count)));
+  for (Py_ssize_t i = 0; i < count; ++i) PyTuple_SET_ITEM(listed.get(), i, Py_NewRef(args[i]));
+  return listed;
+}
+
+Owned dict_of(PyObject* const* values, PyObject* keywords) {
+  Owned named(checked(PyDict_New()));
+  for (Py_ssize_t k = 0; keywords && k < PyTuple_GET_SIZE(keywords); ++k) {
+    if (PyDict_SetItem(named.get(), PyTuple_GET_ITEM(keywords, k), values[k]) < 0) throw PythonError();
+  }
+  return named;
+}
+
 PyObject* hand_over(PyObject* what, PyObject* const* args, Py_ssize_t positional, PyObject* keywords) {
   return guarded([&] {
-    const Owned listed(checked(PyTuple_New(positional))), named(checked(PyDict_New()));
-    for (Py_ssize_t i = 0; i < positional; ++i) PyTuple_SET_ITEM(listed.get(), i, Py_NewRef(args[i]));
-    for (Py_ssize_t k = 0; keywords && k < PyTuple_GET_SIZE(keywords); ++k) {
-      if (PyDict_SetItem(named.get(), PyTuple_GET_ITEM(keywords, k), args[positional + k]) < 0) throw PythonError();
-    }
+    const Owned listed = tuple_of(args, positional), named = dict_of(args + positional, keywords);
     PyObject* function = exchange(nullptr);
     PyObject* result = PyObject_CallFunctionObjArgs(function, what, listed.get(), named.get(), nullptr);
     Py_XDECREF(exchange(function));

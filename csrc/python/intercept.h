@@ -19,6 +19,11 @@ inline PyObject* hand_over(const char* name, std::initializer_list<PyObject*> ar
   return hand_over(name, args.begin(), args.size());
 }
 
+// A vectorcall's arguments. `values` are those of the keywords, which may be null.
+Owned tuple_of(PyObject* const* args, Py_ssize_t count);
+Owned dict_of(PyObject* const* values, PyObject* keywords);
+
 void add_interception(PyObject* module);
+void add_conversion_watching(PyObject* module);
 
 }  // namespace pd::python

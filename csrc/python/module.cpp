@@ -71,6 +71,7 @@ PYBIND11_MODULE(_core, core) {
   add_argument_functions(module.ptr());
   add_forms_type(module.ptr());
   add_interception(module.ptr());
+  add_conversion_watching(module.ptr());
   add_size_type(module.ptr());
   add_tensor_type(module.ptr());
   add_elementwise(module.ptr());

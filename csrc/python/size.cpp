@@ -34,7 +34,7 @@ PyObject* subscript(PyObject* self, PyObject* key) {
 // A list on the left is left alone, or `sizes += x.shape` would not change `sizes` in place.
 PyObject* add(PyObject* left, PyObject* right) {
   const bool joins =
-      PyTuple_Check(left) || (Py_IS_TYPE(left, &size_type) && (PyTuple_Check(right) || PyList_Check(right)));
+      PyTuple_Check(left) || (PyObject_TypeCheck(left, &size_type) && (PyTuple_Check(right) || PyList_Check(right)));
   if (!joins) Py_RETURN_NOTIMPLEMENTED;
   return guarded([&] {
     Owned joined(checked(PySequence_List(left)));
@@ -80,7 +80,7 @@ PyObject* count_from(const Dims& shape) {
 void add_size_type(PyObject* module) {
   size_type.tp_name = "paddle_dist._core.Size";
   size_type.tp_base = &PyList_Type;
-  size_type.tp_flags = Py_TPFLAGS_DEFAULT;
+  size_type.tp_flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_BASETYPE;
   size_type.tp_richcompare = compare;
   size_type.tp_as_mapping = &size_mapping;
   size_type.tp_as_number = &operators;

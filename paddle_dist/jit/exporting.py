@@ -109,10 +109,9 @@ def in_mode(function: Any, training: bool = False) -> Iterator[None]:
 @contextlib.contextmanager
 def attributes_kept(function: Any) -> Iterator[None]:
     """A block after which the Layer behind `function`, and its sublayers, have the attributes that they had before."""
-    owner = owner_of(function)
     before = [
         (vars(layer), {name: (each, _contents(each)) for name, each in vars(layer).items()})
-        for layer in (owner.sublayers(include_self=True) if owner is not None else ())
+        for layer in _layers_of(function)
     ]
     try:
         yield
@@ -131,8 +130,13 @@ def captured(
     function: Any, arguments: Sequence[Any], whole: Callable[[str], bool] = lambda name: True, training: bool = False
 ) -> list[Program]:
     """The programs of a Layer, one of its methods, or a function, in that mode. The Layer is left as it was."""
+    held = [each for layer in _layers_of(function) for each in vars(layer).values()]
     with in_mode(function, training):
-        return capture(function, arguments, whole, lambda: attributes_kept(function))
+        return capture(function, arguments, whole, lambda: attributes_kept(function), held)
+
+
+def _layers_of(function: Any) -> list[Layer]:
+    return [] if (owner := owner_of(function)) is None else owner.sublayers(include_self=True)
 
 
 def _contents(attribute: Any) -> Any:

@@ -5,6 +5,7 @@ import contextlib
 import inspect
 import math
 import operator
+import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -13,7 +14,7 @@ import numpy as np
 
 from paddle_dist import _core
 from paddle_dist.autograd import enable_grad, no_grad
-from paddle_dist.program import trials
+from paddle_dist.program import chance, trials
 from paddle_dist.program.graph import Program, leaves, rebuilt
 from paddle_dist.program.matching import matched
 from paddle_dist.program.operators import OtherPath
@@ -46,19 +47,25 @@ def capture(
     arguments: Sequence[Any],
     whole: Callable[[str], bool] = lambda name: True,
     aside: Block = contextlib.nullcontext,
+    held: Iterable[object] = (),
 ) -> list[Program]:
     """The programs of `function(*arguments)`, one for each path that it was seen to take as sizes change.
 
     Their inputs are the Inputs among the arguments, in order. Each checks that it is the one for its inputs. The
     function is called several times; tensors that it writes to, and the random state, are put back after each.
-    `whole` is the Tracer's. `aside` makes a block after which the function's caches are as before it.
+    `whole` is the Tracer's. `aside` makes a block after which the function's caches are as before it. `held` has
+    objects that it reaches, other than by its globals and its closure, among which may be random generators.
     """
     job = _Job(function, arguments, whole, aside)
+    generators = chance.Generators([*held, *job.named()])
     for groups, scale in job.sizes_that_run():
         runs = [trials.sizes(groups, run, scale) for run in range(3)]
         # Two calls in a row show what Python carries from one to the next.
+        states = generators.states()
         with aside():
             alike = [job.trace(runs[0]), job.trace(runs[0])]
+        if drawn := generators.moved_since(states):
+            job.rule_out_chance(alike, runs[0], drawn)
         programs = job.programs(alike)
         if not groups:
             return programs
@@ -94,8 +101,32 @@ class _Job:
     ) -> None:
         self.function, self.arguments, self.whole, self.aside = function, list(arguments), whole, aside
         self.inputs = [leaf for leaf in leaves(self.arguments) if isinstance(leaf, Input)]
-        code = getattr(inspect.unwrap(getattr(function, "forward", function)), "__code__", None)
+        self.body = inspect.unwrap(getattr(function, "forward", function))
+        code = getattr(self.body, "__code__", None)
         self.site = f"{code.co_filename}:{code.co_firstlineno}" if code else repr(function)
+
+    def named(self) -> Iterator[object]:
+        """What the function's body can reach by a name."""
+        yield from list(getattr(self.body, "__globals__", {}).values())
+        for cell in getattr(self.body, "__closure__", None) or ():
+            with contextlib.suppress(ValueError):  # It has not been assigned.
+                yield cell.cell_contents
+
+    def rule_out_chance(self, tracers: list[Tracer], sizes: Sizes, generators: list[Any]) -> None:
+        """Draws are allowed if nothing follows from them, as in a model that drops layers only while it trains."""
+        draws = "draws from Python's or NumPy's random numbers"
+        way_out = "draw with paddle.rand(), and choose with where()"
+        extremes = []
+        for word in chance.EXTREMES:
+            with chance.giving(word, generators):
+                extremes += self.those_that_run([sizes])
+        try:
+            self.programs(tracers + extremes)
+        except TraceError as error:
+            site = str(error).partition(": ")[0]
+            raise TraceError(f"{site}: what happens here changes, and the model {draws}; {way_out}.") from None
+        message = f"{self.site}: this {draws}, and its program will not. They changed no trial; if they can, {way_out}."
+        warnings.warn(message, stacklevel=2)
 
     def sizes_that_run(self) -> Iterator[tuple[Groups, Scale]]:
         """Which dimensions get the same size, and the scale. Trying them also fills a model's caches."""

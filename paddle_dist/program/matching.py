@@ -1,6 +1,6 @@
 """Compares programs that one function gave at several sizes, to find what Python took from a size unseen.
 
-`int(n)` hands on a plain number, and `range(n)` repeats calls. A number that follows a size is tied to that size
+NumPy hands on a plain number, and `range(n)` repeats calls. A number that follows a size is tied to that size
 again. Any other difference is refused, with the line at which the programs part.
 """
 
@@ -35,7 +35,7 @@ class _Matcher:
     def __init__(self, tracers: Sequence[Tracer], site: str) -> None:
         self.first, self.programs, self.site = tracers[0].program, [tracer.program for tracer in tracers], site
         self.traced = {number.value: number.plain for tracer in tracers for number in tracer.numbers}
-        self.escaped, self.dynamic = tracers[0].escaped, tracers[0].dynamic
+        self.escaped, self.loops, self.dynamic = tracers[0].escaped, tracers[0].loops, tracers[0].dynamic
         self.twins = {values[0]: values for values in zip(*(each.inputs for each in self.programs), strict=True)}
         self.sizes: dict[str, list[Value]] = {}  # The numbers that have escaped, by what they were in each trace.
         self.nodes: list[Node] = []
@@ -60,6 +60,9 @@ class _Matcher:
                 self.twins[values[0]] = values
                 if values[0] in self.escaped:
                     self.sizes.setdefault(repr([self.traced[value] for value in values]), []).append(values[0])
+                # A loop that was as long in all traces may be longer at other sizes.
+                if values[0] in self.loops and len(counts := {self.traced[value] for value in values}) == 1:
+                    self.nodes.append(Node("size.check", (values[0], *counts, model.site), site=model.site))
         outputs = self._merged([program.outputs for program in self.programs], self.site)
         return Program(self.first.inputs, self.first.state, self.nodes, outputs)
 

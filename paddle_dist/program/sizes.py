@@ -1,6 +1,6 @@
 """Numbers that come from dynamic sizes. They are ints and floats that note in the program what is done with them.
 
-Python takes some values without asking, as `range(n)` does. Only tracing again at other sizes shows that (matching.py).
+NumPy, `math` and others make them plain. Only tracing again at other sizes shows what became of those (matching.py).
 """
 
 import math
@@ -16,6 +16,7 @@ class Notes(Protocol):
     live: bool
 
     def escape(self, number: "Computed") -> None: ...
+    def converted(self, kind: type, *arguments: Any) -> Any: ...
     def compute(self, name: str, *operands: Any) -> Any: ...
     def decide(self, name: str, *operands: Any) -> bool: ...
 
@@ -29,10 +30,10 @@ class Computed:
         return self.__ne__(0)
 
     def __int__(self) -> int:
-        return _escaping(math.trunc(self) if isinstance(self, float) else self)  # type: ignore[no-any-return]
+        return _escaping(as_kind(int, self))  # type: ignore[no-any-return]
 
     def __float__(self) -> float:
-        return _escaping(self * 1.0 if isinstance(self, int) else self)  # type: ignore[no-any-return]
+        return _escaping(as_kind(float, self))  # type: ignore[no-any-return]
 
     def __divmod__(self: Any, other: Any) -> tuple[Any, Any]:
         return self // other, self % other
@@ -108,6 +109,32 @@ def computed(number: float, value: Value, notes: Notes, kind: type[Computed] | N
 
 def plain(number: Any) -> Any:
     return number.plain if isinstance(number, Computed) else number
+
+
+def as_kind(kind: type, number: Any) -> Any:
+    """`kind(number)`, for int or float, that is still computed."""
+    if kind is int:
+        return math.trunc(number) if isinstance(number, float) else number
+    return number * 1.0 if isinstance(number, int) else number
+
+
+def watch_conversions() -> None:
+    """Has int(), float() and range() ask the tracer about its numbers. They do with all others what they did."""
+    _core.watch_conversions(Computed, _converted)
+
+
+def _converted(kind: type, arguments: tuple[Any, ...]) -> Any:
+    if kind is not range and len(arguments) > 1:
+        return NotImplemented
+    given = [_core.item(x) if _holds_integer(x) else x for x in arguments]
+    for number in given:
+        if isinstance(number, Computed) and number.notes.live:
+            return number.notes.converted(kind, *given)
+    return NotImplemented
+
+
+def _holds_integer(x: Any) -> bool:
+    return isinstance(x, _core.TensorBase) and x.dtype.is_integer and x.size == 1
 
 
 def _escaping(number: Any) -> Any:

@@ -19,7 +19,7 @@ from paddle_dist import _core
 from paddle_dist.device.places import Place
 from paddle_dist.program import operators
 from paddle_dist.program.graph import Marker, Memory, Node, Program, Value, Varies, leaves, most, rebuilt
-from paddle_dist.program.sizes import Computed, ComputedCount, computed, plain
+from paddle_dist.program.sizes import Computed, ComputedCount, as_kind, computed, plain, watch_conversions
 from paddle_dist.tensor import Tensor, philox
 from paddle_dist.tensor.creation import shape_only
 from paddle_dist.tensor.dtypes import dtype, to_dtype
@@ -71,9 +71,9 @@ def users_line() -> str:
     return f"{frame.f_code.co_filename}:{frame.f_lineno}" if frame else "an unknown line"
 
 
-def _users_frame() -> FrameType | None:
+def users_frame(depth: int = 1) -> FrameType | None:
     """The frame that has called on the tracer, unless it is the package's."""
-    frame = sys._getframe(1)
+    frame = sys._getframe(depth)
     while frame.f_back and frame.f_code.co_filename.startswith(_HERE):
         frame = frame.f_back
     return None if frame.f_code.co_filename.startswith(_PACKAGE) else frame
@@ -100,6 +100,7 @@ class Tracer:
         self.whole = whole
         self.numbers: list[Computed] = []  # Every size that was read, and every number that was computed from one.
         self.escaped: set[Value] = set()  # Those of them that int() or float() has made plain.
+        self.loops: set[Value] = set()  # Those that are the length of a range().
         self.dynamic: dict[Value, Sequence[int]] = {}
         self.live = True  # Once the trace is over, numbers that its function has kept are plain ones.
         self.refusal: TraceError | None = None  # The first one.
@@ -119,6 +120,8 @@ class Tracer:
             value = self._bind(x, Memory(Varies.DATA), Varies.SIZES if dynamic else Varies.NEVER)
         self.program.inputs.append(value)
         self.dynamic[value] = dynamic
+        if dynamic:
+            watch_conversions()
         return value
 
     def watch_seed(self) -> None:
@@ -337,15 +340,28 @@ class Tracer:
         if number.value.memory.varies is Varies.DATA:
             self.refuse("Python takes the value of a size that depends on the data, so a program cannot hold it")
         self.escaped.add(number.value)
-        if frame := _users_frame():
+        if frame := users_frame():
             for constant in frame.f_code.co_consts:
                 for bound in constant if isinstance(constant, tuple | frozenset) else [constant]:
                     if type(bound) is int:
                         self._hint(number, bound, True)
 
+    def converted(self, kind: type, *arguments: Any) -> Any:
+        """What int(), float() or range() gives for these, or NotImplemented for Python's own answer."""
+        if not users_frame():
+            return NotImplemented
+        if kind is not range:
+            self.escape(number := as_kind(kind, arguments[0]))  # `math` reads a float without asking.
+            return number
+        if all(isinstance(each, int) for each in arguments) and len(arguments) <= 3:
+            start, stop, step = (0, *arguments, 1) if len(arguments) == 1 else (*arguments, 1)[:3]
+            count: Any = -((start - stop) // step) if plain(step) else self.refuse("the step of a range is zero")
+            self.loops.add(((count + abs(count)) // 2).value)
+        return NotImplemented
+
     def _check(self, value: Value, traced: Any) -> None:
         # A layer's own test of its input's shape is left to each run.
-        if value.memory.varies is Varies.DATA and _users_frame():
+        if value.memory.varies is Varies.DATA and users_frame():
             self.refuse("what happens here depends on a size that depends on the data, so a program cannot hold it")
         site = users_line()
         self.program.nodes.append(Node("size.check", (value, traced, site), site=site))

@@ -16,12 +16,12 @@ from paddle_dist.nn.parameter import Statistic
 from paddle_dist.program import operators
 from paddle_dist.program.graph import Memory, Node, Value, Varies, leaves, most, rebuilt
 from paddle_dist.program.running import Runner
-from paddle_dist.program.sizes import Computed
-from paddle_dist.program.tracing import Tracer, intercepting, users_line
+from paddle_dist.program.sizes import Computed, as_kind, watch_conversions
+from paddle_dist.program.tracing import Tracer, intercepting, users_frame, users_line
 from paddle_dist.static import steps
 from paddle_dist.static.samples import Outcome, Samples, blank
 from paddle_dist.static.selection import selected
-from paddle_dist.static.variable import DynamicFloat, DynamicInt, Symbol, set_flag, unknown
+from paddle_dist.static.variable import DynamicFloat, DynamicInt, DynamicShape, Symbol, refuse, set_flag, unknown
 from paddle_dist.tensor import Tensor, philox
 from paddle_dist.utils import unique_name
 
@@ -77,6 +77,7 @@ class Builder(Tracer):
         return x  # type: ignore[no-any-return]
 
     def new_input(self, name: str, value: Value, shape: tuple[int, ...]) -> Symbol:
+        watch_conversions()
         x = self.symbol(value, True)
         x.name, self.inputs[value] = name, (x, shape)
         self.program.inputs.append(value)
@@ -112,7 +113,7 @@ class Builder(Tracer):
             for number, size in zip(numbers, shape, strict=True):
                 if size >= 0 and value not in self.inputs:
                     self._check(number.value, size)
-        return _core.Size(self._shapes[value])
+        return DynamicShape.of(self._shapes[value])
 
     def is_fed(self, x: Any) -> bool:
         return isinstance(x, Symbol) and bool(self._alone(x).inputs)
@@ -261,6 +262,20 @@ class Builder(Tracer):
 
     def _number(self, number: Any, varies: Varies) -> Any:
         return unknown(DynamicFloat if isinstance(number, float) else DynamicInt, Value(memory=Memory(varies)), self)
+
+    def converted(self, kind: type, *arguments: Any) -> Any:
+        if kind is range:
+            reason = "range() is given a dynamic size; give that dimension a fixed size, or use whole tensors"
+            return range(*(self.fixed(each, reason) if isinstance(each, Computed) else each for each in arguments))
+        return as_kind(int, arguments[0]) if kind is int and users_frame(2) else NotImplemented
+
+    def fixed(self, number: Computed, reason: str) -> Any:
+        """The value of a number that is the same at all sizes, which each run checks. Any other is refused."""
+        first, second = self.samples.both(number.value)
+        if first != second:
+            refuse(reason)
+        self._check(number.value, first)
+        return first
 
     def _check(self, value: Value, traced: Any) -> None:
         self.program.nodes.append(Node("size.check", (value, traced, site := users_line()), site=site))

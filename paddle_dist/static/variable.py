@@ -7,6 +7,8 @@ import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
 
+import numpy as np
+
 from paddle_dist import _core
 from paddle_dist.device import runtime
 from paddle_dist.program.graph import Value
@@ -18,6 +20,11 @@ if TYPE_CHECKING:
     from paddle_dist.static.builder import Builder
 
 _PACKAGE = str(Path(__file__).parents[1])
+_SEQUENCES = list, tuple, str
+_MADE_PLAIN = (
+    "a plain number is made of a dynamic size, as NumPy, math and float() do; compute with the size itself by "
+    "Python's operators, or with shape(x)"
+)
 set_flag = vars(_core.TensorBase)["stop_gradient"].__set__
 
 
@@ -126,7 +133,7 @@ class Symbol(Tensor):
 
 
 class Dynamic(Computed):
-    """A number that is known only at run time. Python sees -1, so code that takes it unasked does not get a size."""
+    """A number that is known only at run time. It shows as -1, and is refused where it would be used as that."""
 
     notes: Any
 
@@ -138,15 +145,20 @@ class Dynamic(Computed):
         return hash(-1)
 
     def __int__(self) -> int:
-        if _called_by_package() or isinstance(self, float):
-            self._refuse()
-        return -1
+        compares = sys._getframe(1).f_globals.get("__name__", "").startswith("numpy.testing")
+        return -1 if compares else int(self.notes.fixed(self, _MADE_PLAIN))
 
     def __float__(self) -> float:
-        self._refuse()
+        return float(self.notes.fixed(self, _MADE_PLAIN))
 
-    def _refuse(self) -> NoReturn:
-        refuse("a plain number is made of a dynamic size; compute with the size itself, or with shape(x)")
+    def __mul__(self, other: Any) -> Any:
+        return self._repeated(other) if isinstance(other, _SEQUENCES) else super().__mul__(other)  # type: ignore[misc]
+
+    def __rmul__(self, other: Any) -> Any:
+        return self._repeated(other) if isinstance(other, _SEQUENCES) else super().__rmul__(other)  # type: ignore[misc]
+
+    def _repeated(self, items: Any) -> Any:
+        return items * self.notes.fixed(self, "a list is repeated by a dynamic size; use tile() or expand()")
 
     def __reduce__(self) -> tuple[Any, ...]:
         return int, (-1,)
@@ -162,6 +174,21 @@ class DynamicFloat(Dynamic, ComputedFloat):
 
 class DynamicCount(Dynamic, ComputedCount):
     pass
+
+
+class DynamicShape(_core.Size):
+    """NumPy gets its sizes as objects, so that `np.prod(x.shape)` stands for the product at run time."""
+
+    @classmethod
+    def of(cls, sizes: list[int]) -> _core.Size:
+        return cls(sizes) if any(isinstance(size, Dynamic) for size in sizes) else _core.Size(sizes)
+
+    def __getitem__(self, index: Any) -> Any:
+        found = super().__getitem__(index)
+        return self.of(found) if isinstance(index, slice) else found
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
+        return np.array(list(self), dtype or object)
 
 
 def unknown(kind: type[Any], value: Value, builder: object) -> Any:

@@ -1,6 +1,7 @@
 """A captured program holds at every size of its dynamic dimensions, or its function is refused with the line."""
 
 import math
+import random
 
 import numpy as np
 import pytest
@@ -11,7 +12,7 @@ from paddle_dist.program.capture import Input, capture
 from paddle_dist.program.running import Paths
 from paddle_dist.program.tracing import TraceError
 
-NORM = nn.LayerNorm(2)
+NORM, OWN = nn.LayerNorm(2), np.random.RandomState(0)
 
 
 def captured(function, *shapes):
@@ -27,7 +28,9 @@ def captured(function, *shapes):
         lambda x: x.reshape([int(x.shape[1]), int(x.shape[0])]),
         lambda x: x / float(x.shape[1]),
         lambda x: x[: int(x.shape[0] / 2)],
-        lambda x: x * min(len(x), 10),
+        lambda x: x * min(int(x.shape[0]), 10),
+        lambda x: x + 1 if int(x.shape[0]) == 1 else x - 1,
+        lambda x: x.reshape([-1, np.array(x.shape)[0]]),
         lambda x: x + 1 if x.shape[0] > 4 else x - 1,
         lambda x: x + 1 if x.shape[1] > 1 else x - 1,
         lambda x: x + 1 if len(x) == 1 else x - 1,
@@ -50,10 +53,11 @@ def test_sizes_that_python_made_plain_are_followed(function):
         lambda x: paddle.stack(x.unbind()[::-1]),
         lambda x: x / math.sqrt(x.shape[0]),
         lambda x: x + paddle.to_tensor(np.arange(x.shape[0], dtype="float32"))[:, None],
-        lambda x: x * min(int(x.shape[0]), 500),
-        lambda x: x + 1 if int(x.shape[0]) == 1 else x - 1,
         lambda x: x * np.random.rand(),
-        lambda x: x + 1 if int(x.shape[0]) == 100 else x - 1,
+        lambda x: x + 1 if random.random() < 1e-6 else x,
+        lambda x: x + 1 if np.random.uniform(0, 2) > 1.99999 else x,
+        lambda x: x + 1 if OWN.rand() < 1e-6 else x,
+        lambda x: x + 1 if np.array(x.shape)[0] == 100 else x - 1,
         lambda x: x * {16: 2.0, 32: 3.0}.get(x.shape[0], 1.0),
         lambda x: x / float(x[x > 0].shape[0]),
         lambda x: x * sum(range(x[x > 0].shape[0])),
@@ -106,11 +110,38 @@ def test_a_function_that_needs_a_long_input_is_given_one():
     np.testing.assert_array_equal(run(x).numpy(), x.unfold(1, 1024, 256).sum(-1).numpy())
 
 
-def test_a_path_that_no_trace_took_is_an_error_when_it_runs():
-    run = captured(lambda x: x + 1 if len(x) * 3 != 300 else x - 1, (-1,))
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: x + 1 if len(x) * 3 != 300 else x - 1,
+        lambda x: x + 1 if int(x.shape[0]) * 3 != 300 else x - 1,
+        lambda x: x + 1 if float(x.shape[0]) * 3 != 300 else x - 1,
+        lambda x: x + 1 if next(map(int, paddle.shape(x))) * 3 != 300 else x - 1,
+        lambda x: sum((1 for _ in range(0, x.shape[0], 99)), x),
+        lambda x: sum((1 for _ in range(99, x.shape[0])), x + 1),
+    ],
+)
+def test_a_path_that_no_trace_took_is_an_error_when_it_runs(function):
+    run = captured(function, (-1,))
     assert run(paddle.zeros([99])).tolist() == [1] * 99
     with pytest.raises(ValueError, match="another path"):
         run(paddle.zeros([100]))
+
+
+def test_draws_that_change_nothing_are_allowed_with_a_warning():
+    with pytest.warns(UserWarning, match="test_capture.py.*random numbers"):
+        run = captured(lambda x: x + 1 if random.uniform(0, 1) < 0.0 else x * 2, (2,))
+    assert run(paddle.ones([2])).tolist() == [2, 2]
+    assert 1e-7 < random.random() < 1 - 1e-7
+    captured(lambda x: x * np.random.RandomState(1).rand(), (2,))
+
+
+def test_python_converts_all_other_values_as_it_did():
+    captured(lambda x: x * int(x.shape[0]), (-1,))
+    assert [int(), int("7"), int(2.9), int("11", 2), int("11", base=3), float("1.5")] == [0, 7, 2, 3, 4, 1.5]  # noqa: UP018
+    assert type(int(True)) is int and list(range(1, 6, 2)) == [1, 3, 5]
+    with pytest.raises(ValueError, match="invalid literal"):
+        int("x")
 
 
 def test_a_path_that_proves_wrong_leaves_no_write_behind():

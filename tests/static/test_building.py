@@ -42,6 +42,22 @@ def test_dynamic_sizes_show_as_minus_one_and_stand_for_the_real_ones(exe):
     assert y.shape == [3, -1, -1, 4]
 
 
+def test_int_and_numpys_product_stand_for_dynamic_sizes_too(exe):
+    x = static.data("x", [None, 3, None])
+    n, c, w = map(int, x.shape)
+    assert (n, c, w) == (-1, 3, -1) and isinstance(n, int) and f"{n:d} " + "%d" % w == "-1 -1"  # noqa: UP031
+    np.testing.assert_array_equal(x.shape, [-1, 3, -1])
+    np.testing.assert_array_equal(tuple(x.shape), [-1, 3, -1])
+    channels = [x[:, at] for at in range(paddle.shape(x)[1])]
+    fetched = [x.reshape([n, -1]) / int(w / 2), x.sum() / np.prod(x.shape), x.reshape([np.prod(x.shape[:2]), -1])]
+    given = normal(2, 3, 5)
+    found = exe.run(feed={"x": given}, fetch_list=[*fetched, channels[-1]])
+    for each, wanted in zip(
+        found, [given.reshape(2, 15) / 2, given.mean(), given.reshape(6, 5), given[:, 2]], strict=True
+    ):
+        assert_allclose(each, wanted, rtol=1e-5, strict=True)
+
+
 def test_a_dynamic_size_can_meet_a_fixed_one(exe):
     x, image = static.data("x", [None, None]), static.data("image", [None, 1, None, None])
     y = paddle.concat([x @ paddle.ones([7, 2]), paddle.ones([3, 1])], 1)
@@ -91,6 +107,11 @@ def test_autocast_is_part_of_the_program(exe):
         (lambda x: list(x), "fixed size"),
         (lambda x: x.unbind(), "fixed size"),
         (lambda x: float(x.shape[0]), "dynamic size"),
+        (lambda x: range(x.shape[0]), "range.*fixed size"),
+        (lambda x: range(1, int(x.shape[0] / 2)), "range.*fixed size"),
+        (lambda x: range(paddle.shape(x)[0]), "range.*fixed size"),
+        (lambda x: [0] * x.shape[0], "repeated by a dynamic size"),
+        (lambda x: np.array([x.shape[0], 2]), "dynamic size"),
         (lambda x: x.sum().backward(), "minimize"),
     ],
 )
