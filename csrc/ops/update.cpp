@@ -41,6 +41,7 @@ struct Update : Primitive<Update> {
       slot.scale_at = scale_at.empty() ? 0 : scale_at[i];
     }
     step(slots, dense(*in.back()));
+    ++update_counts().made;
     for (const auto& [copy, original] : stand_ins) {
       if (original) copy_array(*copy, *original);
     }
@@ -97,6 +98,11 @@ struct SumSquaresEach : Primitive<SumSquaresEach> {
 
 }  // namespace
 
+UpdateCounts& update_counts() {
+  thread_local UpdateCounts counts;
+  return counts;
+}
+
 void update(math::Rule rule, const math::Hyper<double>& hyper, Inputs weights, Inputs grads,
             std::span<const std::vector<Tensor>> states, Inputs mirrors, const Tensor& grad_scale) {
   renewable_update(rule, std::make_shared<math::Hyper<double>>(hyper), weights, grads, states, mirrors, grad_scale);
@@ -150,6 +156,7 @@ void renewable_update(math::Rule rule, std::shared_ptr<const math::Hyper<double>
       scale = transfer(as_dtype(scale, scale->dtype == DType::Float64 ? DType::Float64 : DType::Float32),
                        batch.targets[0]->backend());
     batch.inputs.push_back(scale);
+    ++update_counts().asked;
     write(Update(rule, hyper, std::move(batch.scale_at)), batch.inputs, batch.targets);
   }
 }

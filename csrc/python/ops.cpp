@@ -112,6 +112,8 @@ void bind_math(Module& m) {
                            grad_scale);
           return py::cpp_function([hyper](const Numbers& fresh) { *hyper = hyper_of(fresh); });
         });
+  m.def("updates_asked", [] { return update_counts().asked; });
+  m.def("updates_made", [] { return update_counts().made; });
   m.def("sum_squares_each", [](const List& tensors) { return sum_squares_each(tensors); });
   m.def("sum_squares", [](const List& tensors) { return sum_squares(tensors); });
 }

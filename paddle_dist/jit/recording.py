@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from paddle_dist import _core
+from paddle_dist.tensor.repeats import Ahead
 
 
 class Settings:
@@ -34,11 +35,14 @@ def run(graph: _core.Graph) -> None:
 class _Compiling:
     def __enter__(self) -> None:
         self._graph = _core.Graph().__enter__()
+        self._ahead = Ahead().__enter__()
 
     def __exit__(self, *failure: Any) -> None:
         self._graph.__exit__(*failure)
-        # After an exception too: eager code would have run these ops before it.
-        run(self._graph)
+        try:
+            run(self._graph)  # After an exception too: eager code would have run these ops before it.
+        finally:
+            self._ahead.__exit__()
 
 
 def compiling(wanted: bool = True) -> contextlib.AbstractContextManager[None]:

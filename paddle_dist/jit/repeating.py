@@ -24,7 +24,7 @@ class _Repeat:
         self, repeater: _core.Repeater, stand_ins: list[Tensor], result: Any, notes: repeats.Notes, before: list[Any]
     ) -> None:
         self._repeater, self._stand_ins, self._renewals = repeater, stand_ins, notes.renewals
-        self._conditions = notes.conditions
+        self._conditions, self._ahead = notes.conditions, notes.ahead
         self._result = map_tensors(result, lambda _: _Result())
         self._flat = type(result) is list and all(isinstance(x, Tensor) for x in result)
         self._rearrangements = _core.rearrangements()
@@ -51,9 +51,15 @@ class _Repeat:
             series.draws += count
         for renew in self._renewals:
             renew()
+        made = _core.updates_made()
+        try:
+            flat = self._repeater.run(shifts)
+        except BaseException:
+            self._ahead.take_back(_core.updates_made() - made)
+            raise
         if self._flat:
-            return self._repeater.run(shifts)
-        results = iter(self._repeater.run(shifts))
+            return flat
+        results = iter(flat)
         return map_tensors(self._result, lambda _: next(results), _Result)
 
 
@@ -103,7 +109,8 @@ class Repeats:
             if len(self._known) > _MAX_SIGNATURES:
                 del self._known[next(iter(self._known))]
             self._known[key] = failures = known if isinstance(known, int) else 0
-            result, outcome = self._record(args, kwargs, tensors)
+            with repeats.Ahead() as ahead:
+                result, outcome = self._record(args, kwargs, tensors, ahead)
             self._known[key] = outcome if isinstance(outcome, _Repeat) else failures + 1
             if isinstance(outcome, str) and failures + 1 == _TRIES:
                 self._warn(outcome)
@@ -125,14 +132,14 @@ class Repeats:
             warnings.warn(message, stacklevel=5)
 
     def _record(
-        self, args: tuple[Any, ...], kwargs: dict[str, Any], tensors: list[Tensor]
+        self, args: tuple[Any, ...], kwargs: dict[str, Any], tensors: list[Tensor], ahead: repeats.Ahead
     ) -> tuple[Any, _Repeat | str]:
         # The step reads copies of the arguments, which tells them from tensors that it reaches in other ways.
         stand_ins = [_core.contiguous(x.clone()) for x in tensors]
         versions = [x.inplace_version for x in tensors]
         graph, before = _core.Graph(repeated=True), [series.state for series in _SERIES]
         rearrangements = _core.rearrangements()
-        notes = repeats.current.notes = repeats.Notes()
+        notes = repeats.current.notes = repeats.Notes(ahead)
         repeats.era = object()
         try:
             with graph:

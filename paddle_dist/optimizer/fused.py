@@ -87,8 +87,8 @@ class Cohort:
                 for slot in self.slots:
                     slot.follow(slot.param, True)
 
-    def count_step(self) -> None:
-        steps = self.slots[0].steps + 1
+    def count_step(self, change: int = 1) -> None:
+        steps = self.slots[0].steps + change
         for slot in self.slots:
             slot.steps = steps
 

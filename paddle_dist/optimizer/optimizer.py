@@ -2,6 +2,7 @@
 
 import weakref
 from collections.abc import Callable, Iterable, Mapping
+from functools import partial
 from typing import Any, TypeAlias
 
 from paddle_dist import _core
@@ -237,6 +238,8 @@ class Optimizer(Accumulating):
             if renew := self._apply_rule(rule, cohort, own, scale, numbers):
                 updates.append(repetition.Update(cohort, options, bounds, renew))
             cohort.count_step()
+            if ahead := repeats.current.ahead:
+                ahead.unless_made(partial(cohort.count_step, -1))
         return updates
 
     def _coming_update(

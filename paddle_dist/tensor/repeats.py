@@ -4,21 +4,48 @@ import threading
 from collections.abc import Callable
 from typing import TypeVar
 
+from paddle_dist import _core
+
 Result = TypeVar("Result")
 
 
 class Notes:
     """What the recording of one call has learnt."""
 
-    def __init__(self) -> None:
+    def __init__(self, ahead: "Ahead") -> None:
+        self.ahead = ahead
         self.renewals: list[Callable[[], object]] = []
         self.conditions: list[Callable[[], bool]] = []
         self.obstacle: str | None = None
         self.series: dict[object, set[tuple[int, int]]] = {}  # The seeds and lanes under which each has been drawn.
 
 
+class Ahead:
+    """A block that records a step and runs it. If that fails, what was counted ahead of an update is taken back."""
+
+    def __enter__(self) -> "Ahead":
+        self._asked, self._made = _core.updates_asked(), _core.updates_made()
+        self._undos: list[tuple[int, Callable[[], object]]] = []
+        self._outer, current.ahead = current.ahead, self
+        return self
+
+    def __exit__(self, *failure: object) -> None:
+        current.ahead = self._outer
+        self.take_back(_core.updates_made() - self._made)
+
+    def unless_made(self, undo: Callable[[], object]) -> None:
+        """Has `undo` called after each run that fails before the latest update."""
+        self._undos.append((_core.updates_asked() - self._asked, undo))
+
+    def take_back(self, made: int) -> None:
+        for number, undo in self._undos:
+            if number > made:
+                undo()
+
+
 class _Current(threading.local):
     notes: Notes | None = None
+    ahead: Ahead | None = None
 
 
 current = _Current()

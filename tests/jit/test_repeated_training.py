@@ -194,3 +194,30 @@ def merging(rate, **options):
 )
 def test_what_cannot_be_renewed_keeps_its_python(options, refusal):
     check(**options, refusal=refusal)
+
+
+@pytest.mark.parametrize("full_graph", [False, True])
+def test_a_step_that_fails_counts_only_the_updates_that_it_made(full_graph):
+    def trained(wrap):
+        weights = [paddle.ones([3]).requires_grad_() for _ in range(2)]
+        optimizers = [optimizer.Adam(0.1, parameters=[weight]) for weight in weights]
+
+        @wrap
+        def step(*indices):
+            for weight, each, index in zip(weights, optimizers, indices, strict=True):
+                weight.gather(index).square().sum().backward()
+                each.step()
+                each.clear_grad()
+
+        good, bad = paddle.to_tensor([0, 2]), paddle.to_tensor([0, 3])
+        for call in range(8):
+            step(good, good.clone())
+            if call in (0, 5):
+                with pytest.raises(IndexError):
+                    step(good, bad)
+                    weights[1].numpy()
+        return [weight.numpy() for weight in weights]
+
+    np.testing.assert_allclose(
+        trained(partial(paddle.jit.to_static, full_graph=full_graph)), trained(lambda f: f), 1e-6
+    )

@@ -262,3 +262,19 @@ def test_an_optimizer_without_parameters_serves_a_model_and_never_steps_idly():
     paddle.disable_static()
     with pytest.raises(RuntimeError, match="no parameters"):
         idle.step()
+
+
+def test_a_run_that_fails_is_no_step_of_adam(exe):
+    def losses(failing):
+        paddle.seed(0)
+        with static.program_guard(program := static.Program(), static.Program()):
+            loss = F.cross_entropy(nn.Linear(4, 3)(static.data("x", [2, 4])), static.data("y", [2], "int64"))
+            optimizer.Adam(0.1).minimize(loss)
+        x = np.eye(2, 4, dtype="float32")
+        for step in range(7):
+            if step in failing:
+                with pytest.raises((IndexError, ValueError)):
+                    exe.run(program, {"x": x, "y": np.array([0, 7])}, [loss])
+            yield exe.run(program, {"x": x, "y": np.array([0, 2])}, [loss])
+
+    assert_array_equal(list(losses({0, 1, 5})), list(losses(())))
