@@ -5,8 +5,6 @@ import os
 
 from paddle_dist import launchers
 
-DEFAULT_TIMEOUT = 300.0
-
 _data_share: tuple[int, int] | None = None
 
 
@@ -45,7 +43,7 @@ def checked_timeout(what: str, value: str | float) -> float:
 
 def timeout() -> float:
     """The deadline of every wait, in seconds."""
-    return checked_timeout("PADDLE_DIST_TIMEOUT", os.environ.get("PADDLE_DIST_TIMEOUT") or DEFAULT_TIMEOUT)
+    return checked_timeout("PADDLE_DIST_TIMEOUT", os.environ.get("PADDLE_DIST_TIMEOUT") or launchers.DEFAULT_TIMEOUT)
 
 
 def uses_shared_memory() -> bool:

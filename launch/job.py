@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, NamedTuple
 
 from paddle_dist.launch.paddle_path import is_on_path
+from paddle_dist.launchers import DEFAULT_TIMEOUT
 
 if TYPE_CHECKING:
     from paddle_dist.launch.config import Config
@@ -51,7 +52,7 @@ class Job:
     nodes: int | tuple[int, int] | None = None  # N, or (MIN, MAX)
     address: str | None = None
     gpus: Sequence[int] | None = None
-    timeout: float = 300.0
+    timeout: float = DEFAULT_TIMEOUT
     env: Mapping[str, str] = field(default_factory=dict)
     exclude: Sequence[str] = ()
     config: "Config | None" = None

@@ -4,6 +4,7 @@ import os
 from collections.abc import Sequence
 
 VARIABLE = "PADDLE_DIST_LAUNCHER"
+DEFAULT_TIMEOUT = 300.0  # Of every wait between ranks, in seconds, under any launcher or none.
 
 # Each as an error message names it.
 OURS = "paddle-dist launch"

@@ -10,10 +10,8 @@ import time
 import pytest
 from launching import HERE, THROUGH_RAY, survivors
 
-from paddle_dist.collectives import environment
 from paddle_dist.launch import diagnosis, standstill
 from paddle_dist.launch.diagnosis import Wait
-from paddle_dist.launch.job import Job
 
 pytestmark = pytest.mark.waits
 
@@ -225,10 +223,6 @@ def test_a_live_thread_does_not_keep_a_failed_job_alive(launch, start, fault, st
 def test_a_thread_may_finish_its_work_after_the_script(launch):
     source = "import threading; threading.Timer(3, print, ['written']).start(); sys.exit()"
     assert launch(source, HERE).finish().lines(1) == ["written"]
-
-
-def test_the_default_timeout_is_the_same_with_and_without_the_launcher():
-    assert Job.timeout == environment.DEFAULT_TIMEOUT
 
 
 def dump(*functions):
