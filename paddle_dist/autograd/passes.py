@@ -6,8 +6,8 @@ from typing import TypeVar
 from paddle_dist import _core
 from paddle_dist.device import runtime, watching
 from paddle_dist.tensor import Tensor
+from paddle_dist.tensor.arguments import checked
 from paddle_dist.tensor.drawing import draw_tape
-from paddle_dist.tensor.sparse import SparseTensor, values_for
 
 Item = TypeVar("Item", bound=Tensor | None)
 
@@ -25,18 +25,14 @@ def _roots(
         raise ValueError(f"backward: {len(outputs)} outputs were given {len(weights)} gradients")
     roots, kept = [], []
     for y, weight in zip(outputs, weights, strict=True):
-        if isinstance(y, SparseTensor):
-            weight = None if weight is None else values_for(y._pattern, weight)
-            y = y._values
         if not y.stop_gradient:
-            roots.append(y)
-            kept.append(weight)
+            roots.append(y._carrier)
+            kept.append(None if weight is None else y._wrapping.carried(weight))
     return roots, kept
 
 
-def _with_history(tensors: list[Tensor]) -> list[Tensor]:
-    """A sparse tensor's history is that of its values."""
-    return [x._values if isinstance(x, SparseTensor) else x for x in tensors]
+def _carriers(tensors: list[Tensor]) -> list[Tensor]:
+    return [checked("grad", x)._carrier for x in tensors]
 
 
 def backward(
@@ -82,16 +78,16 @@ def grad(
     roots, weights = _roots(_listed(outputs), grad_outputs)
     if dump_backward_graph_path is not None:
         draw_tape(roots, dump_backward_graph_path)
-    blocked: list[Tensor] = [] if no_grad_vars is None else _with_history(_listed(no_grad_vars))
+    blocked: list[Tensor] = [] if no_grad_vars is None else _carriers(_listed(no_grad_vars))
     retain = create_graph if retain_graph is None else retain_graph
     sources: list[Tensor] = _listed(inputs)
-    grads = _core.Backward(roots, weights, _with_history(sources), blocked, retain, create_graph, False).input_grads()
+    grads = _core.Backward(roots, weights, _carriers(sources), blocked, retain, create_graph, False).input_grads()
     for index, result in enumerate(grads):
         if result is None and not allow_unused:
             raise ValueError(
                 f"grad: input {index} has stop_gradient=True, or the outputs do not depend on it; "
                 "pass allow_unused=True to get None"
             )
-        if isinstance(x := sources[index], SparseTensor) and result is not None:
-            grads[index] = x._with(result)
+        if result is not None:
+            grads[index] = sources[index]._wrapping.around(result)
     return grads

@@ -1,11 +1,12 @@
 """Ops whose forward and backward a user writes."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Sequence
+from itertools import islice
 from typing import Any, ClassVar
 
 from paddle_dist import _core
-from paddle_dist.autograd.modes import no_grad
 from paddle_dist.tensor import Tensor
+from paddle_dist.tensor.layouts import Wrapping
 from paddle_dist.tensor.nesting import map_tensors, tensors_in
 
 # As in Paddle, a tensor inside a dict is a constant, for which backward returns nothing.
@@ -15,24 +16,30 @@ _NESTS = (list, tuple)
 class PyLayerContext:
     """What a PyLayer's forward leaves for backward: tensors by save_for_backward, and all else as attributes."""
 
-    def __init__(self) -> None:
-        self._saved: list[Any] = []
-        self._constant: tuple[Tensor, ...] = ()
-        self._materialize = True
-        self._any_dtype = False
+    _saved: Sequence[tuple[Wrapping | None, Any]] = ()  # A tensor's wrapping and its Saved, or None and any value.
+    _held: Sequence[_core.Saved] = ()
+    _constant: tuple[Tensor, ...] = ()
+    _materialize = True
+    _any_dtype = False
 
     def __getattr__(self, name: str) -> Any:
         raise AttributeError(f"the PyLayer's forward set no attribute {name!r} on its context")
 
     def save_for_backward(self, *tensors: Any) -> None:
         """Keeps tensors for backward, which fails if one has been overwritten in between."""
-        self._saved = [
-            x if not isinstance(x, Tensor) else x.clone() if x.is_sparse() else _core.Saved(x) for x in tensors
-        ]
+        saved: list[tuple[Wrapping | None, Any]] = []
+        held: list[_core.Saved] = []
+        for x in tensors:
+            if isinstance(x, Tensor):
+                held.append(_core.Saved(x._carrier))
+                saved.append((x._wrapping, held[-1]))
+            else:
+                saved.append((None, x))
+        self._saved, self._held = saved, held
 
     def saved_tensor(self) -> tuple[Any, ...]:
         """What save_for_backward() was given."""
-        return tuple(x.get() if isinstance(x, _core.Saved) else x for x in self._saved)
+        return tuple([wrapping.around(x.get()) if wrapping else x for wrapping, x in self._saved])
 
     @property
     def saved_tensors(self) -> tuple[Any, ...]:
@@ -55,21 +62,50 @@ class PyLayerContext:
         self._any_dtype = not flag
 
 
-def _flat_grads(returned: Any) -> Iterator[Tensor | None]:
-    if isinstance(returned, list | tuple):
-        for item in returned:
-            yield from _flat_grads(item)
-    else:
-        yield returned
+def _flat_grads(returned: Any) -> list[Tensor | None]:
+    if not isinstance(returned, _NESTS):
+        return [returned]
+    flat: list[Tensor | None] = []
+    for item in returned:
+        flat += _flat_grads(item) if isinstance(item, _NESTS) else (item,)
+    return flat
 
 
-def _traced(name: str, inputs: list[Tensor], result: Any) -> Any:
-    """While a program is being traced, the result as that program gives it."""
-    _core.set_interceptor(tracer := _core.set_interceptor(None))
-    if not hasattr(tracer, "without_gradient"):
-        return None
-    outputs = iter(tracer.without_gradient(name, inputs, tensors_in(result, _NESTS)))  # type: ignore[union-attr]
-    return map_tensors(result, lambda _: next(outputs), nests=_NESTS)
+def _replaced(result: Any, carriers: list[Tensor]) -> Any:
+    """Forward's result, with these as the carriers of its tensors."""
+    if isinstance(result, Tensor):
+        return result._wrapping.around(carriers[0])
+    return map_tensors(result, lambda x: x._wrapping.around(carriers.pop(0)), nests=_NESTS)
+
+
+class _Backward:
+    """Takes and gives flat lists of the carriers' gradients, as the tape has them. It holds no input or output."""
+
+    __slots__ = "_context", "_counts", "_inputs", "_layer", "_outputs"
+
+    def __init__(
+        self, layer: "type[PyLayer]", context: PyLayerContext, inputs: list[Tensor], outputs: list[Tensor], result: Any
+    ) -> None:
+        self._layer, self._context = layer, context
+        self._inputs = [x._wrapping for x in inputs]
+        self._outputs = [(x._wrapping, x._carrier.shape, x.dtype, x._device) for x in outputs]
+        # How many tensors each of backward's arguments holds; None for a single one.
+        self._counts: list[int | None] = [None]
+        if isinstance(result, _NESTS):
+            counts = ((part, len(tensors_in(part, _NESTS))) for part in result)
+            self._counts = [None if isinstance(part, Tensor) else count for part, count in counts if count]
+
+    def __call__(self, grads: list[Tensor | None]) -> list[Tensor | None]:
+        for at, (wrapping, shape, dtype, device) in enumerate(self._outputs):
+            if (grad := grads[at]) is not None or self._context._materialize:
+                grads[at] = wrapping.around(_core.full(shape, 0, dtype, device) if grad is None else grad)
+        flat = iter(grads)
+        arguments = [next(flat) if count is None else list(islice(flat, count)) for count in self._counts]
+        returned = _flat_grads(self._layer.backward(self._context, *arguments))
+        for at, wrapping in enumerate(self._inputs[: len(returned)]):
+            if (grad := returned[at]) is not None:
+                returned[at] = wrapping.carried(grad)
+        return returned
 
 
 class PyLayer:
@@ -85,46 +121,35 @@ class PyLayer:
     @classmethod
     def apply(cls, *args: Any, **kwargs: Any) -> Any:
         """Runs forward, and gives its results a history that ends in backward."""
-        context = PyLayerContext()
-        inputs = tensors_in((*args, *kwargs.values()), _NESTS)
-        versions = [x.inplace_version for x in inputs]
-        with no_grad():
+        context, name = PyLayerContext(), cls.__name__
+        given = tensors_in((*args, *kwargs.values()) if kwargs else args, _NESTS)
+        inputs, versions, wanted = [], [], False
+        for x in given:
+            inputs.append(x := x._carrier)
+            versions.append(x.inplace_version)
+            wanted = wanted or not x.stop_gradient
+        taping = _core.set_grad_enabled(False)
+        try:
             result = cls.forward(context, *args, **kwargs)
-        if not isinstance(result, dict) and (traced := _traced(cls.__name__, inputs, result)) is not None:
-            return traced
-        if not _core.is_grad_enabled() or all(x.stop_gradient for x in inputs):
+        finally:
+            _core.set_grad_enabled(taping)
+        _core.set_interceptor(tracer := _core.set_interceptor(None))
+        traced = tracer is not None and hasattr(tracer, "without_gradient") and not isinstance(result, dict)
+        if not (traced or (taping and wanted)):
             return result
-
         if isinstance(result, dict):
-            raise TypeError(f"{cls.__name__}.forward: gradients cannot pass through a dict; return a tuple of tensors")
-        outputs = tensors_in(result, _NESTS)
-        for x in inputs + outputs:
-            if x.is_sparse() and (not x.stop_gradient or any(x is y for y in outputs)):
-                raise TypeError(f"{cls.__name__}: gradients cannot pass through a sparse tensor here; use its values()")
-        overwritten = [x for x, version in zip(inputs, versions, strict=True) if x.inplace_version != version]
-        blanks = [(x.shape, x.dtype, x._device) for x in outputs]
-        # How many tensors each of backward's arguments holds; None for a single one.
-        counts = [
-            None if isinstance(part, Tensor) else count
-            for part in (result if isinstance(result, list | tuple) else [result])
-            if (count := len(tensors_in(part, _NESTS)))
-        ]
+            raise TypeError(f"{name}.forward: gradients cannot pass through a dict; return a tuple of tensors")
+        returned = tensors_in(result, _NESTS)
+        outputs = [x._carrier for x in returned]
+        if traced:
+            return _replaced(result, tracer.without_gradient(name, inputs, outputs))  # type: ignore[union-attr]
 
-        def backward(grads: list[Tensor | None]) -> list[Tensor | None]:
-            flat = (
-                _core.full(shape, 0, dtype, device) if grad is None and context._materialize else grad
-                for grad, (shape, dtype, device) in zip(grads, blanks, strict=True)
-            )
-            arguments = [next(flat) if count is None else [next(flat) for _ in range(count)] for count in counts]
-            return list(_flat_grads(cls.backward(context, *arguments)))
-
-        saved = [x for x in context._saved if isinstance(x, _core.Saved)]
-        name = cls.__name__
-        attached = iter(_core.attach_function(name, backward, inputs, outputs, saved, overwritten, context._any_dtype))
-        constant, context._constant = {id(x) for x in context._constant}, ()
-
-        def with_history(x: Tensor) -> Tensor:
-            output = next(attached)
-            return output.detach() if id(x) in constant else output
-
-        return map_tensors(result, with_history, nests=_NESTS)
+        overwritten = [x for x in inputs if x.inplace_version != versions.pop(0)]
+        backward = _Backward(cls, context, given, returned, result)
+        attached = _core.attach_function(
+            name, backward, inputs, outputs, context._held, overwritten, context._any_dtype
+        )
+        if context._constant:
+            constant, context._constant = set(map(id, context._constant)), ()
+            attached = [y.detach() if id(x) in constant else y for x, y in zip(returned, attached, strict=True)]
+        return _replaced(result, attached)

@@ -21,7 +21,6 @@ from paddle_dist.nn.forwards import wrap_forward
 from paddle_dist.nn.parameter import Parameter
 from paddle_dist.tensor import Tensor
 from paddle_dist.tensor.nesting import map_tensors, tensors_in
-from paddle_dist.tensor.sparse import SparseTensor
 
 Function = Callable[..., Any]
 
@@ -37,9 +36,7 @@ class _Input:
     """It is saved as an op would save it, so that an enclosing recompute drops it too."""
 
     def __init__(self, x: Tensor, storing: _Storing) -> None:
-        offloaded, self.sparse = id(x) in storing.offloaded, None
-        if isinstance(x, SparseTensor):
-            self.sparse, x = x._with(x.values().detach()), x.values()
+        offloaded, self.wrapping, x = id(x) in storing.offloaded, x._wrapping, x._carrier
         self.stop_gradient, self.device, self.shape = x.stop_gradient, x._device, x.shape
         self.split = None
         value = x.detach()
@@ -59,7 +56,7 @@ class _Input:
                     f"one of shape {self.shape} is not. Under sequence parallelism, leave partition off."
                 )
         x.stop_gradient = self.stop_gradient
-        return x if self.sparse is None else self.sparse._with(x)
+        return self.wrapping.around(x)
 
 
 def _checksum(x: Tensor) -> Tensor:

@@ -10,8 +10,29 @@ if TYPE_CHECKING:
     from paddle_dist.tensor.tensor import Tensor
 
 
+class Wrapping:
+    """How a tensor is made of its `_carrier`. It keeps none of the values alive. A dense tensor is its own carrier."""
+
+    def around(self, carrier: Tensor) -> Tensor:
+        """The tensor of this layout that has that carrier."""
+        return carrier
+
+    def carried(self, given: Tensor) -> Tensor:
+        """The elements of a tensor of the whole shape, such as a gradient, that go with the carrier's."""
+        return given
+
+
+DENSE = Wrapping()
+
+
 class LayoutMethods(_core.TensorBase):
     __slots__ = ()
+    _wrapping = DENSE
+
+    @property
+    def _carrier(self) -> Tensor:
+        """The dense tensor that carries this one's values and history."""
+        return self  # type: ignore[return-value]
 
     def _refuse(self, call: str, layouts: str) -> NoReturn:
         raise TypeError(f"{call}: it is for {layouts} tensors; make one with to_sparse_coo() or to_sparse_csr()")

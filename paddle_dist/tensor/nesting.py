@@ -13,7 +13,7 @@ def map_tensors(value: Any, change: Callable[[Any], Any], kind: type = Tensor, n
     """A copy of the containers, with `change` applied to each `kind` in them. Named tuples count as tuples."""
     if isinstance(value, kind):
         return change(value)
-    if isinstance(value, tuple) and hasattr(value, "_make"):
+    if _is_named(value):
         return value._make(map_tensors(item, change, kind, nests) for item in value)
     if type(value) not in nests:
         return value
@@ -23,6 +23,18 @@ def map_tensors(value: Any, change: Callable[[Any], Any], kind: type = Tensor, n
 
 
 def tensors_in(value: Any, nests: tuple[type, ...] = _ALL) -> list[Tensor]:
+    """In the order in which map_tensors() meets them."""
+    if isinstance(value, Tensor):
+        return [value]
     found: list[Tensor] = []
-    map_tensors(value, found.append, nests=nests)
+    if type(value) in nests or _is_named(value):
+        for item in value.values() if isinstance(value, dict) else value:
+            if isinstance(item, Tensor):
+                found.append(item)
+            elif isinstance(item, _ALL):
+                found += tensors_in(item, nests)
     return found
+
+
+def _is_named(value: object) -> bool:
+    return isinstance(value, tuple) and hasattr(value, "_make")

@@ -13,6 +13,7 @@ from paddle_dist.tensor.arguments import checked
 from paddle_dist.tensor.creation import positions
 from paddle_dist.tensor.dtypes import DTypeLike, dtype
 from paddle_dist.tensor.keys import grouped, keys_of, places_among, summed, where_true, with_zero_row
+from paddle_dist.tensor.layouts import Wrapping
 from paddle_dist.tensor.patterns import Pattern, of_keys
 from paddle_dist.tensor.tensor import Tensor
 
@@ -49,6 +50,20 @@ def alias(values: Tensor) -> Tensor:
     return values.detach() if values.stop_gradient else values[:]
 
 
+class _Places(Wrapping):
+    def __init__(self, pattern: Pattern) -> None:
+        self._pattern = pattern
+
+    def around(self, carrier: Tensor) -> SparseTensor:
+        pattern = self._pattern
+        if carrier._device != pattern.places[0]._device:
+            pattern = pattern.twin([_core.transfer(x, carrier._device) for x in pattern.places])
+        return on(pattern, carrier)
+
+    def carried(self, given: Tensor) -> Tensor:
+        return values_for(self._pattern, given)
+
+
 class SparseTensor(Tensor):
     """Its values carry its history. To the core it is a shape with no memory, on which every dense op raises."""
 
@@ -65,11 +80,16 @@ class SparseTensor(Tensor):
         self._pattern, self._values = pattern, values
         _core.TensorBase.__init__(self, blank)
 
+    @property
+    def _carrier(self) -> Tensor:
+        return self._values
+
+    @property
+    def _wrapping(self) -> _Places:  # type: ignore[override]
+        return _Places(self._pattern)
+
     def _with(self, values: Tensor) -> SparseTensor:
-        pattern = self._pattern
-        if values._device != self._device:
-            pattern = pattern.twin([_core.transfer(x, values._device) for x in pattern.places])
-        return on(pattern, values)
+        return self._wrapping.around(values)
 
     def _ordered(self) -> SparseTensor:
         """The same tensor, with its places in order and none repeated."""

@@ -178,9 +178,26 @@ def test_a_pylayer_takes_a_sparse_constant_and_loses_no_gradient():
     a, x = in_form(A, "csr"), paddle.to_tensor(FEATURES, stop_gradient=False)
     Product.apply(a, x).backward()
     assert_close(x.grad, A.T @ np.ones((5, 3)))
+
+
+@pytest.mark.parametrize("dense_grad", [False, True])
+def test_gradients_pass_through_a_pylayer_of_sparse_tensors(dense_grad):
+    class Square(paddle.autograd.PyLayer):
+        @staticmethod
+        def forward(context, a):
+            context.save_for_backward(a)
+            return sparse.square(a)
+
+        @staticmethod
+        def backward(context, grad):
+            result = sparse.multiply(sparse.multiply(grad, *context.saved_tensor()), 2.0)
+            return result.to_dense() if dense_grad else result
+
+    a = in_form(A, "csr")
     a.stop_gradient = False
-    with pytest.raises(TypeError, match="Product: gradients cannot pass through a sparse tensor"):
-        Product.apply(a, x)
+    assert_holds(squares := Square.apply(a), A * A)
+    (squares.to_dense() * paddle.to_tensor(B)).sum().backward()
+    assert_close(a.grad.to_dense(), 2 * A * B)
 
 
 @pytest.mark.filterwarnings("ignore:to_static")

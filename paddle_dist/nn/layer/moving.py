@@ -11,7 +11,6 @@ from paddle_dist.autograd import no_grad
 from paddle_dist.device.runtime import at_once
 from paddle_dist.tensor import Tensor, dtypes
 from paddle_dist.tensor.dtypes import DTypeLike, to_dtype
-from paddle_dist.tensor.sparse import SparseTensor
 
 if TYPE_CHECKING:
     from paddle_dist.nn.layer.layers import Layer
@@ -50,11 +49,11 @@ def _converted(root: Self, place: int | None, dtype: DTypeLike | None, excluded:
         raise TypeError(f"Layer.to: dtype={wanted.label} must be one of {', '.join(_FLOATS)}.")
 
     def convert(tensor: Tensor) -> Tensor:
-        if isinstance(tensor, SparseTensor):
-            return tensor if (values := convert(tensor.values())) is tensor.values() else tensor._with(values)
-        if wanted is not None and tensor.dtype != wanted and tensor.dtype.is_floating_point:
-            tensor = _core.cast(tensor, wanted)
-        return tensor if place is None else _core.transfer(tensor, place)
+        values = tensor._carrier
+        if wanted is not None and values.dtype != wanted and values.dtype.is_floating_point:
+            values = _core.cast(values, wanted)
+        values = values if place is None else _core.transfer(values, place)
+        return tensor if values is tensor._carrier else tensor._wrapping.around(values)
 
     every = root.sublayers(include_self=True)
     layers = [layer for layer in every if not isinstance(layer, excluded)]
