@@ -39,7 +39,7 @@ def environment(folder, archs="sm_80 sm_90"):
     newest = max(path.stat().st_mtime for path in sources.iterdir())
     flags = ["-std=c++20", "-O1", "-shared", "-fPIC", "-Wl,-Bsymbolic-functions"]
     flags += [f"-I{ROOT / 'csrc'}", f"-I{wheel_file('cu13/include/cuda.h').parent}"]
-    flags += [f'-DREAL_NVRTC="{nvrtc}"', f'-DBUILTINS="{sources / "builtins.h"}"']
+    flags += [f'-DREAL_NVRTC="{nvrtc}"', f'-DBUILTINS="{sources / "builtins.h"}"', f'-DHEADERS="{folder / "headers"}"']
     builds = [
         subprocess.Popen(["c++", *flags, sources / source, f"-Wl,-soname,{name}", "-o", folder / name])
         for source, name in LIBRARIES.items()
@@ -48,7 +48,8 @@ def environment(folder, archs="sm_80 sm_90"):
     if any([build.wait() for build in builds]):
         raise RuntimeError("the simulator did not build")
     # The backend takes a library that is loaded already before any other.
-    preload = {"LD_PRELOAD": " ".join(LIBRARIES.values()), "LD_LIBRARY_PATH": f"{folder}:{nvrtc.parent}"}
+    libraries = [*os.environ.get("LD_PRELOAD", "").split(), *LIBRARIES.values()]
+    preload = {"LD_PRELOAD": " ".join(libraries), "LD_LIBRARY_PATH": f"{folder}:{nvrtc.parent}"}
     return {"SIMULATOR_ARCHS": archs} | os.environ | preload | {"XDG_CACHE_HOME": str(folder)}
 
 

@@ -1,8 +1,10 @@
 // libnvrtc.so.13, which compiles a kernel with the host's compiler for the simulated driver to run. The real NVRTC
 // (REAL_NVRTC) must also accept it, for each architecture in SIMULATOR_ARCHS.
 #include <dlfcn.h>
+#include <fcntl.h>
 #include <nvrtc.h>
 #include <spawn.h>
+#include <sys/file.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -38,42 +40,54 @@ bool real_nvrtc_accepts(nvrtcProgram program, std::vector<const char*> options, 
   return result == NVRTC_SUCCESS;
 }
 
-// The host's compiler runs beside the real NVRTC. A misaligned access traps, as it does on a GPU.
-pid_t start_host_compiler(nvrtcProgram program, const fs::path& folder) {
-  for (size_t i = 0; i < program->names.size(); ++i) {
-    fs::create_directories((folder / program->names[i]).parent_path());
-    std::ofstream(folder / program->names[i]) << program->headers[i];
-  }
-  const std::string source = folder / "kernel.cpp", out = folder / "kernel.so";
-  std::ofstream(source) << program->source << "extern \"C\" void simulated_entry(void* p) {"
-                        << "pd::cuda::Kernel::run(*static_cast<pd::cuda::Kernel::Params*>(p)); }"
-                        << "extern \"C\" const size_t simulated_params_size = sizeof(pd::cuda::Kernel::Params);";
-  const char* command[] = {"c++",
-                           "-std=c++20",
-                           "-shared",
-                           "-fPIC",
-                           "-w",
-                           "-fwrapv",
-                           "-nostdlib",
-                           "-fno-exceptions",
-                           "-fno-gnu-unique",
-                           "-Wl,-Bsymbolic",
-                           "-fsanitize=alignment",
-                           "-fsanitize-undefined-trap-on-error",
-                           "-D_GLIBCXX_INCLUDE_NEXT_C_HEADERS",
-                           "-include",
-                           BUILTINS,
-                           "-I",
-                           folder.c_str(),
-                           source.c_str(),
-                           "-o",
-                           out.c_str(),
-                           nullptr};
+// A misaligned access traps, as it does on a GPU.
+pid_t start_host_compiler(std::vector<const char*> command) {
+  command.insert(command.begin(), {"c++", "-std=c++20", "-fPIC", "-pipe", "-w", "-fwrapv", "-fno-exceptions",
+                                   "-fno-gnu-unique", "-fno-asynchronous-unwind-tables", "-fsanitize=alignment",
+                                   "-fsanitize-undefined-trap-on-error", "-D_GLIBCXX_INCLUDE_NEXT_C_HEADERS"});
+  command.push_back(nullptr);
   const std::string path = std::string("PATH=") + getenv("PATH");
   const char* environment[] = {path.c_str(), nullptr};
   pid_t child = 0;
-  posix_spawnp(&child, command[0], nullptr, nullptr, const_cast<char**>(command), const_cast<char**>(environment));
+  posix_spawnp(&child, "c++", nullptr, nullptr, const_cast<char**>(command.data()), const_cast<char**>(environment));
   return child;
+}
+
+// Returns a header of these #include lines. They take longer to compile than a kernel does, so it is precompiled.
+std::string shared_header(nvrtcProgram program, const std::string& includes) {
+  std::ostringstream key;
+  key << std::ifstream(BUILTINS).rdbuf() << includes;
+  const std::string text = key.str();
+  for (const char* header : program->headers) key << header;
+  const fs::path folder = fs::path(HEADERS) / std::to_string(std::hash<std::string>()(key.str()));
+  const std::string header = folder / "shared.h", draft = folder / "draft", compiled = header + ".gch";
+  fs::create_directories(folder);
+  const int lock = open(folder.c_str(), O_RDONLY | O_CLOEXEC);
+  flock(lock, LOCK_EX);
+  if (!fs::exists(compiled)) {
+    for (size_t i = 0; i < program->names.size(); ++i) {
+      fs::create_directories((folder / program->names[i]).parent_path());
+      std::ofstream(folder / program->names[i]) << program->headers[i];
+    }
+    std::ofstream(header) << text;
+    waitpid(start_host_compiler({"-I", folder.c_str(), "-xc++-header", header.c_str(), "-o", draft.c_str()}), nullptr,
+            0);
+    rename(draft.c_str(), compiled.c_str());
+  }
+  close(lock);
+  return header;
+}
+
+// The host's compiler runs beside the real NVRTC.
+pid_t start_building(nvrtcProgram program, const fs::path& folder) {
+  const size_t body = program->source.find("namespace ");
+  const std::string header = shared_header(program, program->source.substr(0, body));
+  const std::string source = folder / "kernel.cpp", out = folder / "kernel.so";
+  std::ofstream(source) << program->source.substr(body) << "extern \"C\" void simulated_entry(void* p) {"
+                        << "pd::cuda::Kernel::run(*static_cast<pd::cuda::Kernel::Params*>(p)); }"
+                        << "extern \"C\" const size_t simulated_params_size = sizeof(pd::cuda::Kernel::Params);";
+  return start_host_compiler(
+      {"-shared", "-nostdlib", "-Wl,-Bsymbolic", "-include", header.c_str(), source.c_str(), "-o", out.c_str()});
 }
 
 }  // namespace
@@ -81,7 +95,7 @@ pid_t start_host_compiler(nvrtcProgram program, const fs::path& folder) {
 nvrtcResult nvrtcCompileProgram(nvrtcProgram program, int count, const char* const* options) {
   std::string name = fs::temp_directory_path() / "simulated-kernel-XXXXXX";
   const fs::path folder = mkdtemp(name.data());
-  const pid_t compiler = start_host_compiler(program, folder);
+  const pid_t compiler = start_building(program, folder);
   bool accepted = true;
   std::istringstream archs(getenv("SIMULATOR_ARCHS"));
   for (std::string arch; accepted && archs >> arch;)
