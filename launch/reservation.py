@@ -135,6 +135,8 @@ class Reservation:
         Ray makes one placement group at a time, so asking for one on a cut-off node would hold up the rest for minutes.
         """
         new = [node for node in nodes if node not in self._held]
+        if self._first and self._job.ray_address == "local":  # just started, and the task costs each node a process
+            return new
         task: Any = ray.remote(lambda: None)
         for node in set(new) - knocks.keys():
             knock = task.options(num_cpus=0, max_retries=0, label_selector={"ray.io/node-id": node}).remote()
