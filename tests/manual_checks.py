@@ -36,22 +36,20 @@ _OUR_FILE = re.compile(r"(?:benchmarks|configs|examples|scripts|tests)/[\w./-]+"
 read = functools.cache(Page.read)
 
 
-def environment(home, bytecode):
-    """Processes share the folder `bytecode`: where Python is told to write none, compiling takes half their time."""
+def environment(home):
     env = {name: value for name, value in os.environ.items() if not name.startswith(("PADDLE_", "FLAGS_", "RAY_"))}
-    env |= {"HOME": str(home), "CUDA_VISIBLE_DEVICES": "", "HF_HUB_OFFLINE": "1", "OMP_NUM_THREADS": "1"}
-    return env | {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": str(bytecode)}
+    return env | {"HOME": str(home), "CUDA_VISIBLE_DEVICES": "", "HF_HUB_OFFLINE": "1", "OMP_NUM_THREADS": "1"}
 
 
-def run_code(page, folder, bytecode):
+def run_code(page, folder):
     for name in "examples", "configs":
         shutil.copytree(ROOT / name, folder / name)
     shutil.copy(ROOT / "tests/manual_script.py", folder)
-    script = _Script(page, folder, bytecode, 1)
+    script = _Script(page, folder, 1)
     for block in page.blocks:
         if block.ranks:
             script.finish()
-            script = _Script(page, folder, bytecode, block.ranks)
+            script = _Script(page, folder, block.ranks)
         if block.language == "python":
             script.add(block)
         elif block.language == "console" and not block.not_run:
@@ -63,9 +61,9 @@ def run_code(page, folder, bytecode):
 class _Script:
     """Python blocks in one file, each at its line of the page, so that a traceback points into the page."""
 
-    def __init__(self, page, folder, bytecode, ranks):
+    def __init__(self, page, folder, ranks):
         self.name, self.folder, self.ranks = page.path.name, folder, ranks
-        self.env = environment(folder, bytecode)
+        self.env = environment(folder)
         self.source = "from manual_script import check_names as _check_names, print\n"
         self.shown, self.due = {}, False
 

@@ -1,6 +1,5 @@
 """NumPy values in CPU or GPU memory, for tests of the Communicator, which knows no Tensor."""
 
-import ml_dtypes
 import numpy as np
 
 import paddle_dist as paddle
@@ -13,7 +12,11 @@ DTYPES = [
 
 
 def numpy_dtype(name):
-    return np.dtype(ml_dtypes.bfloat16 if name == "bfloat16" else name)
+    if name != "bfloat16":
+        return np.dtype(name)
+    import ml_dtypes  # Here, since it would double the time that each rank takes to start.
+
+    return np.dtype(ml_dtypes.bfloat16)
 
 
 def values(seed, shape, dtype="float32"):

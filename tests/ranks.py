@@ -5,6 +5,7 @@ with seed 0, on the kind of device that is the test's default.
 """
 
 import atexit
+import gc
 import importlib.util
 import io
 import os
@@ -27,7 +28,8 @@ from paddle_dist.distributed import mesh
 TESTS = Path(__file__).resolve().parent
 DEADLINE = 100
 # On a GPU each rank holds a context, so jobs that are kept for reuse are few.
-JOBS_KEPT = 4
+JOBS_KEPT, JOBS_KEPT_WITH_A_GPU = 8, 4
+SECONDS_KEPT = 60  # An idle rank still wakes 50 times a second.
 
 
 def on_ranks(count, function, *args, env=None, nodes=1, **kwargs):
@@ -43,10 +45,15 @@ def on_ranks(count, function, *args, env=None, nodes=1, **kwargs):
     except BaseException:
         job.stop()
         raise
-    _jobs[key] = job
-    if len(_jobs) > JOBS_KEPT:
+    _jobs[key], job.used = job, time.monotonic()
+    if len(_jobs) > (JOBS_KEPT_WITH_A_GPU if paddle.is_compiled_with_cuda() else JOBS_KEPT):
         _jobs.pop(next(iter(_jobs))).stop()
     return results
+
+
+def stop_unused_jobs():
+    for key in [key for key, job in _jobs.items() if time.monotonic() - job.used > SECONDS_KEPT]:
+        _jobs.pop(key).stop()
 
 
 def run_job(count, function, *args, env=None, nodes=1, timeout=60, wrapper=(), **kwargs):
@@ -167,6 +174,7 @@ def _serve(address, rank):
 def _main(ranks_in_node, mode, path):
     rank = int(os.environ["PADDLE_TRAINER_ID"])
     os.environ["PADDLE_RANK_IN_NODE"] = str(rank % int(ranks_in_node))
+    gc.freeze()  # Searching the modules for garbage would take a fifth of a short job's time.
     if mode == "serve":
         _serve(path, rank)
     else:

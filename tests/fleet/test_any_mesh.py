@@ -9,7 +9,7 @@ import os
 import random
 import warnings
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 import pytest
@@ -23,7 +23,7 @@ from paddle_dist.distributed import fleet
 from paddle_dist.distributed.fleet import meta_parallel as mp
 from paddle_dist.nn.layout import is_held, stepped
 
-VOCABULARY, WIDTH, HEADS, CONTEXT, BLOCKS, BATCH, STEPS = 20, 8, 4, 6, 8, 32, 3
+VOCABULARY, WIDTH, HEADS, CONTEXT, BATCH, STEPS = 20, 8, 4, 6, 32, 3
 CLIP = 0.05  # Well under the gradients' norm.
 
 
@@ -43,10 +43,10 @@ class Block(nn.Layer):
 class PlainGpt(nn.Layer):
     """Written for one process: tied weights, a fused projection, a mask for every block and a skip over them all."""
 
-    def __init__(self):
+    def __init__(self, blocks):
         super().__init__()
         self.tokens, self.positions = nn.Embedding(VOCABULARY, WIDTH), nn.Embedding(CONTEXT + 1, WIDTH)
-        self.blocks = nn.LayerList([Block() for _ in range(BLOCKS)])
+        self.blocks = nn.LayerList([Block() for _ in range(blocks)])
         self.norm = nn.LayerNorm(WIDTH)
 
     def forward(self, ids):
@@ -87,12 +87,12 @@ def tied_head(embedding, x):
     return paddle.matmul(fleet.layers.mpu.mp_ops._c_identity(x), embedding.weight, transpose_y=True)
 
 
-def fleet_gpt(chunks):
+def fleet_gpt(blocks, chunks):
     """Written as Paddle's users write for fleet."""
     table = mp.VocabParallelEmbedding, None, "weight", VOCABULARY, WIDTH
     layers = [
         mp.SharedLayerDesc("tokens", *table),
-        *(mp.LayerDesc(ParallelBlock) for _ in range(BLOCKS)),
+        *(mp.LayerDesc(ParallelBlock) for _ in range(blocks)),
         mp.LayerDesc(nn.LayerNorm, WIDTH),
         mp.SharedLayerDesc("tokens", table[0], tied_head, *table[2:]),
     ]
@@ -115,6 +115,7 @@ class Layout:
     stage: int = 1
     schedule: str = "1F1B"
     chunks: int = 1
+    blocks: int = 4
     micro_batches: int = 1
     recompute: bool = False
     lazy: bool = False
@@ -138,9 +139,8 @@ def draw(seed):
         return layout
     schedule = rng.choice(["gpipe", "1F1B", "interleaved", "zero-bubble"])
     chunks = 2 if schedule == "interleaved" and layout.pp > 1 else 1
-    return replace(
-        layout, schedule=schedule, chunks=chunks, micro_batches=rng.choice([1, 2, 4]), recompute=rng.random() < 0.5
-    )
+    layout = replace(layout, schedule=schedule, chunks=chunks, blocks=max(layout.blocks, layout.pp * chunks))
+    return replace(layout, micro_batches=rng.choice([1, 2, 4]), recompute=rng.random() < 0.5)
 
 
 def draw_compiled(seed):
@@ -179,7 +179,7 @@ def prepare(layout, make_optimizer):
         fleet.init(is_collective=True, strategy=strategy)
     paddle.seed(5)
     with paddle.LazyGuard() if layout.lazy else contextlib.nullcontext():
-        model = fleet_gpt(layout.chunks) if layout.style == "fleet" else PlainGpt()
+        model = fleet_gpt(layout.blocks, layout.chunks) if layout.style == "fleet" else PlainGpt(layout.blocks)
     optimizer = make_optimizer(parameters=model.parameters(), grad_clip=nn.ClipGradByGlobalNorm(CLIP))
 
     def compiled(way, function):
@@ -248,6 +248,11 @@ def train(layout):
     return results
 
 
+@cache
+def alone(style, blocks, device):
+    return train(Layout(style, blocks=blocks))
+
+
 SEEDS = range(*map(int, os.environ.get("MESH_SEEDS", "0:24").split(":")))
 EVERYTHING = [
     Layout(
@@ -261,7 +266,7 @@ LAYOUTS = [*map(draw, SEEDS), *(draw_compiled(seed + 1000) for seed in SEEDS), *
 
 @pytest.mark.parametrize("layout", sorted(LAYOUTS, key=lambda layout: layout.ranks), ids=str)
 def test_any_layout_trains_like_one_process(layout, device):
-    expected = train(Layout("fleet" if layout.style == "fleet" else "plain"))
+    expected = alone("fleet" if layout.style == "fleet" else "plain", layout.blocks, device)
     for (start, end, losses, _), ranks in zip(
         expected, zip(*on_ranks(layout.ranks, train, layout), strict=True), strict=True
     ):

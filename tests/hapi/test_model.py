@@ -11,7 +11,6 @@ import types
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from tensorboardX.proto.event_pb2 import Event
 
 import paddle_dist as paddle
 from paddle_dist import callbacks, nn
@@ -268,6 +267,8 @@ def test_a_schedule_that_follows_the_loss_gets_each_evaluations():
 
 
 def scalars_in(folder):
+    from tensorboardX.proto.event_pb2 import Event  # Here, since it imports PyTorch.
+
     (path,) = folder.iterdir()
     rest = path.read_bytes()
     while rest:

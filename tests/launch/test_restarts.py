@@ -60,7 +60,7 @@ def test_a_signal_to_the_launcher_is_not_restarted(launch, number):
     assert not job.finish(128 + number).raw
 
 
-def test_a_signal_that_comes_while_a_failed_job_is_being_stopped_is_not_forgotten(launch):
+def test_a_signal_that_comes_while_a_failed_job_is_being_stopped_is_not_forgotten(launch, folder):
     source = """
         signal.signal(signal.SIGTERM, lambda *_: os.kill(int(open("launcher").read()), signal.SIGINT))
         print("ran")
@@ -71,9 +71,8 @@ def test_a_signal_that_comes_while_a_failed_job_is_being_stopped_is_not_forgotte
     """
     job = launch(source, [*HERE, "--max-restarts", "3"])
     job.read(2)
-    folder = os.readlink(f"/proc/{job.process.pid}/cwd")
-    with open(f"{folder}/launcher", "w") as file:
-        file.write(str(job.process.pid))
+    (folder / "draft").write_text(str(job.process.pid))
+    (folder / "draft").rename(folder / "launcher")
     assert not job.finish(3).raw
 
 

@@ -102,14 +102,14 @@ def test_the_end_of_a_chain_of_waits_is_blamed_and_no_victim(launch):
             dist.all_reduce(x, group=pair)
         time.sleep(0.3)  # so that the first to time out is the furthest from the cause
         if rank == 3:
-            loop()
+            deadlock()
         dist.recv(x, src=rank + 1)
     """
     job = run(launch, source, ranks=4, culprit=3)
     assert job.verdict.startswith("the job timed out waiting for rank 3.")
     waits = re.findall(r"  rank (\d) waited for rank (\d) in ([\w/]+)", job.verdict)
     assert waits == [("2", "3", "send/recv"), ("0", "1", "all_reduce"), ("1", "2", "send/recv")]
-    assert stack(job, "rank 3") == ["<module>", "loop"]
+    assert stack(job, "rank 3") == ["<module>", "deadlock"]
     assert stack(job, "ranks 1, 2") == ["<module>"]
 
 
@@ -161,7 +161,7 @@ def test_a_script_that_handles_the_timeout_does_not_keep_the_job_alive(launch, h
         dist.init_parallel_env()
         other = dist.new_group([0, 1])
         if rank == 1:
-            loop()
+            deadlock()
         try: dist.all_reduce(x)
         {handling}
     """

@@ -36,22 +36,22 @@ FAULTS = {
 }
 
 
-def check(folder, text, bytecode):
+def check(folder, text):
     (folder / "page.md").write_text(f"# Title\n{text}")
     page = read(folder / "page.md")
     check_links(page)
     check_commands(page)
-    run_code(page, folder, bytecode)
+    run_code(page, folder)
 
 
 @pytest.mark.parametrize("complaint", FAULTS)
-def test_a_fault_is_found(complaint, tmp_path, bytecode):
+def test_a_fault_is_found(complaint, tmp_path):
     with pytest.raises(AssertionError, match=f"(?s){complaint}"):
-        check(tmp_path, FAULTS[complaint], bytecode)
+        check(tmp_path, FAULTS[complaint])
 
 
-def test_hidden_code_runs_and_marked_code_does_not(tmp_path, bytecode):
+def test_hidden_code_runs_and_marked_code_does_not(tmp_path):
     text = block("python", "print([x, 2, 3])  # [1, ...]", "<!-- set-up\nx = 1\n-->")
     text += block("python", "raise SystemExit(x)", NOT_RUN) + block("python", "open('made', 'w')")
-    check(tmp_path, text, bytecode)
+    check(tmp_path, text)
     assert (tmp_path / "made").exists()

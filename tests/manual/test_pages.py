@@ -8,8 +8,8 @@ every_page = pytest.mark.parametrize("path", PAGES, ids=lambda path: str(path.re
 
 
 @every_page
-def test_the_code_runs_and_prints_what_is_shown(path, tmp_path, bytecode):
-    run_code(read(path), tmp_path, bytecode)
+def test_the_code_runs_and_prints_what_is_shown(path, tmp_path):
+    run_code(read(path), tmp_path)
 
 
 @every_page

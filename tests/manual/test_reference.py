@@ -10,7 +10,7 @@ from manual_checks import ROOT, environment
 import paddle_dist as paddle
 
 
-def test_a_stale_list_is_refused_and_then_rewritten(tmp_path, bytecode):
+def test_a_stale_list_is_refused_and_then_rewritten(tmp_path):
     for name in "scripts/reference", "docs/reference.md":
         (tmp_path / name).parent.mkdir()
         shutil.copy(ROOT / name, tmp_path / name)
@@ -19,9 +19,7 @@ def test_a_stale_list_is_refused_and_then_rewritten(tmp_path, bytecode):
 
     def reference(*arguments):
         command = [sys.executable, "scripts/reference", *arguments]
-        return subprocess.run(
-            command, cwd=tmp_path, env=environment(tmp_path, bytecode), capture_output=True, text=True
-        )
+        return subprocess.run(command, cwd=tmp_path, env=environment(tmp_path), capture_output=True, text=True)
 
     refused = reference("--check")
     assert refused.returncode == 1 and "out of date" in refused.stderr, refused.stderr
