@@ -39,17 +39,19 @@ def to_chw(im: Image, order: Sequence[int] = (2, 0, 1)) -> Image:
     return im.transpose(order)
 
 
-def _margins(call: str, im: Image, size: int) -> list[int]:
-    if not 0 < size <= min(im.shape[:2]):
+def _margins(call: str, im: Image, size: int) -> tuple[int, int]:
+    height, width = im.shape[:2]
+    if size <= 0 or size > height or size > width:
         raise ValueError(
             f"{call}: size={size} does not fit in an image of the shape {list(im.shape)}; resize it first."
         )
-    return [side - size for side in im.shape[:2]]
+    return height - size, width - size
 
 
 def center_crop(im: Image, size: int, is_color: bool = True) -> Image:
     """The square in the middle. The array's own shape says whether it has colours."""
-    top, left = (margin // 2 for margin in _margins("center_crop", im, size))
+    rows, columns = _margins("center_crop", im, size)
+    top, left = rows // 2, columns // 2
     return im[top : top + size, left : left + size]
 
 

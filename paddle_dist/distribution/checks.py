@@ -46,8 +46,8 @@ def require(call: str, name: str, value: Tensor | float, allowed: Range) -> None
         low = high = value
     elif readable(value):
         value = value.detach()
-        low = value.min().item()
-        high = low if allowed.high is None else value.max().item()
+        low = _core.item(_core.reduce("min", value, None, False))
+        high = low if allowed.high is None else _core.item(_core.reduce("max", value, None, False))
     else:
         return
     too_low = low < 0 if allowed.allows_zero else low <= 0

@@ -12,7 +12,6 @@ from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, Self, TypeVar, cast
 
 from paddle_dist import _core
-from paddle_dist.autograd.modes import no_grad
 from paddle_dist.device.places import current
 from paddle_dist.distribution.checks import NOT_NEGATIVE, Parameter, Range, require
 from paddle_dist.distribution.distribution import Distribution
@@ -86,19 +85,20 @@ class Parametric(Distribution):
                 raise TypeError(f"{call}: {name} must be real, and is {x.dtype.label}")
             if allowed := self._RANGES.get(name):
                 require(call, name, value if isinstance(value, int | float) else x, allowed)
-            if x.ndim and x.shape != shape:
+            if x is not tensors[0] and x.ndim and x.shape != shape:
                 shape = common_shape(call, [each.shape for each in tensors])
             setattr(self, name, x)
         if event_rank and not (len(shape) >= event_rank and shape[-1]):
             raise ValueError(f"{call}: the last axis of {self._names[0]} must hold the outcomes, and got shape {shape}")
-        cut = len(shape) - event_rank
-        Distribution.__init__(self, tuple(shape)[:cut], tuple(shape)[cut:])
+        cut, shape = len(shape) - event_rank, tuple(shape)
+        Distribution.__init__(self, shape[:cut], shape[cut:])
 
     def _widened(self, kind: DType) -> Self:
         if kind is self._kind:
             return self
         wider = object.__new__(type(self))
-        vars(wider).update(vars(self), _kind=kind)
+        wider.__dict__ = vars(self).copy()
+        wider._kind = kind
         for name in self._names:
             setattr(wider, name, _in_kind(getattr(self, name), kind))
         return wider
@@ -113,8 +113,11 @@ class Parametric(Distribution):
 
     def sample(self, shape: Sequence[int] = []) -> Tensor:
         """Independent draws, with no gradient."""
-        with no_grad():
+        taping = _core.set_grad_enabled(False)  # no_grad() would cost as much as a small draw.
+        try:
             return self.rsample(shape)
+        finally:
+            _core.set_grad_enabled(taping)
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}(batch_shape={self._batch_shape}, event_shape={self._event_shape})"

@@ -74,23 +74,26 @@ def replacing(call: str, path: str, synced: bool = True) -> Iterator[IO[bytes]]:
 
     Without `synced` it does not wait for the disk, and that holds for a crash of the process, not of the machine.
     """
-    target = Path(path).resolve()
+    # With os.path, since pathlib would cost more than writing a small file does.
+    folder, name = os.path.split(target := os.path.realpath(path))
     require_file_name(call, path)
-    target.parent.mkdir(parents=True, exist_ok=True)
-    draft = target.with_name(f".{target.name[:48]}.{secrets.token_hex(4)}.tmp")
+    if not os.path.isdir(folder):
+        os.makedirs(folder, exist_ok=True)
+    draft = os.path.join(folder, f".{name[:48]}.{secrets.token_hex(4)}.tmp")
     try:
-        with draft.open("xb") as file:
-            if target.exists():
+        with open(draft, "xb") as file:
+            with contextlib.suppress(FileNotFoundError):
                 shutil.copymode(target, draft)
             yield file
             if synced:
                 file.flush()
                 os.fsync(file.fileno())
-        draft.replace(target)
-    finally:
-        draft.unlink(missing_ok=True)
+        os.replace(draft, target)
+    except BaseException:
+        Path(draft).unlink(missing_ok=True)
+        raise
     if synced:
-        sync_folder(target.parent)
+        sync_folder(Path(folder))
 
 
 def require_file_name(call: str, path: str) -> None:

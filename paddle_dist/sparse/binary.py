@@ -22,6 +22,8 @@ def _aligned(call: str, x: SparseTensor, y: SparseTensor) -> tuple[SparseTensor,
             f"sparse.{call}: two sparse tensors need one shape and place, and have {x.shape} on {x.place} and "
             f"{y.shape} on {y.place}"
         )
+    if x._values.ndim == y._values.ndim:
+        return x, y
     axes = max(len(x._pattern.sizes), len(y._pattern.sizes))
     return x._indexed(axes), y._indexed(axes)
 
@@ -37,7 +39,8 @@ def _on_union(call: str, function: _Function, x: SparseTensor, y: SparseTensor) 
 
 
 def _on_intersection(call: str, function: _Function, x: SparseTensor, y: SparseTensor) -> Tensor:
-    x, y = (each._ordered() for each in _aligned(call, x, y))
+    x, y = _aligned(call, x, y)
+    x, y = x._ordered(), y._ordered()
     pattern, left, right = x._pattern, x._values, y._values
     if pattern.places is not y._pattern.places:
         keys = pattern.keys()

@@ -11,7 +11,7 @@ from paddle_dist.sparse.operands import sparse
 from paddle_dist.tensor import Tensor
 from paddle_dist.tensor.arguments import Integers, axes_of, axis_in, integers, named
 from paddle_dist.tensor.dtypes import DTypeLike, to_dtype
-from paddle_dist.tensor.keys import Axis, where_true, window_keys
+from paddle_dist.tensor.keys import where_true, window_keys
 from paddle_dist.tensor.patterns import Pattern
 from paddle_dist.tensor.sparse import SparseTensor, alias, gathered, keeps_sums, on
 
@@ -19,9 +19,10 @@ __all__ = ["reshape", "slice", "sum", "transpose"]
 
 
 def _axes(call: str, given: Sequence[int], ndim: int) -> list[int]:
-    axes = [axis_in(f"sparse.{call}", axis, ndim) for axis in given]
+    call = f"sparse.{call}"
+    axes = [axis_in(call, axis, ndim) for axis in given]
     if len(set(axes)) < len(axes):
-        raise ValueError(f"sparse.{call}: the axes {list(given)} name one twice")
+        raise ValueError(f"{call}: the axes {list(given)} name one twice")
     return axes
 
 
@@ -35,13 +36,16 @@ def reshape(x: Tensor, shape: Integers, name: str | None = None) -> Tensor:
     if not sizes or (x._pattern.compressed and len(sizes) not in (2, 3)):
         raise ValueError(f"sparse.reshape: shape={sizes} needs {'2 or 3 axes for CSR' if sizes else 'an axis'}")
     block = x._values.shape[1:]
-    cuts = [at for at in range(1, len(sizes) + 1) if math.prod(sizes[at:]) == math.prod(block)]
-    cut = min(cuts, key=lambda at: abs(len(sizes) - at - len(block)), default=len(sizes))
-    x = x if cuts else x._indexed(x.ndim)
+    cut = len(sizes)
+    if block:
+        cuts = [at for at in range(1, len(sizes) + 1) if math.prod(sizes[at:]) == math.prod(block)]
+        cut = min(cuts, key=lambda at: abs(len(sizes) - at - len(block)), default=cut)
+        x = x if cuts else x._indexed(x.ndim)
     x = x._ordered() if x._pattern.compressed else x
     pattern = x._pattern
     moved = pattern.alike(pattern.keys(), sizes[:cut], pattern.notes.get("ordered", False))
-    return on(moved, _core.reshape(alias(x._values), [len(x._values), *sizes[cut:]]))
+    values = alias(x._values)
+    return on(moved, _core.reshape(values, [len(values), *sizes[cut:]]) if block else values)
 
 
 def transpose(x: Tensor, perm: Integers, name: str | None = None) -> Tensor:
@@ -50,7 +54,9 @@ def transpose(x: Tensor, perm: Integers, name: str | None = None) -> Tensor:
     axes = _axes("transpose", integers(perm), x.ndim)
     if len(axes) != x.ndim:
         raise ValueError(f"sparse.transpose: perm={axes} must name each of the {x.ndim} axes")
-    cut = next(at for at in range(len(x._pattern.sizes), x.ndim + 1) if max(axes[:at]) < at)
+    cut = len(x._pattern.sizes)
+    while max(axes[:cut]) >= cut:
+        cut += 1
     x = x._indexed(cut)
     pattern, values = x._pattern, alias(x._values)
     sizes = [pattern.sizes[axis] for axis in axes[:cut]]
@@ -58,10 +64,8 @@ def transpose(x: Tensor, perm: Integers, name: str | None = None) -> Tensor:
         return gathered(pattern, pattern.keys(axes), sizes, values)
     if cut < x.ndim:
         values = _core.transpose(values, [0, *(axis - cut + 1 for axis in axes[cut:])])
-    moved = Pattern([_core.stack([pattern.places[0][axis] for axis in axes[:cut]], 0)], sizes)
-    if pattern.notes.get("distinct"):
-        moved.notes["distinct"] = True
-    return on(moved, values)
+    indices = _core.stack([pattern.places[0][axis] for axis in axes[:cut]], 0)
+    return on(Pattern([indices], sizes, {"distinct": pattern.notes.get("distinct")}), values)
 
 
 def slice(x: Tensor, axes: Integers, starts: Integers, ends: Integers, name: str | None = None) -> Tensor:
@@ -71,17 +75,18 @@ def slice(x: Tensor, axes: Integers, starts: Integers, ends: Integers, name: str
     if not len(along) == len(firsts) == len(lasts):
         raise ValueError(f"sparse.slice: axes={along}, starts={firsts} and ends={lasts} must be of one length")
     pattern, values = x._pattern, x._values
-    shape, sizes, shifts = x.shape, list(pattern.sizes), [0] * len(pattern.sizes)
+    # Each place of the part is a window of one tap.
+    sizes, windows = [*pattern.sizes], [(1, 1, 1, 0, size) for size in pattern.sizes]
     for axis, first, last in zip(along, firsts, lasts, strict=True):
         if axis >= len(sizes):
             values = values[(builtins.slice(None),) * (axis - len(sizes) + 1) + (builtins.slice(first, last),)]
         else:
-            span = range(shape[axis])[first:last]
-            sizes[axis], shifts[axis] = len(span), -span.start
+            start, stop, _ = builtins.slice(first, last).indices(sizes[axis])
+            sizes[axis] = size = stop - start if stop > start else 0
+            windows[axis] = 1, 1, 1, -start, size
     if sizes == pattern.sizes:
         return on(pattern, values.clone())
-    # Each place of the part is a window of one tap.
-    keys = window_keys(pattern.coordinates, [Axis(1, 1, 1, shifts[axis], size) for axis, size in enumerate(sizes)])[0]
+    keys = window_keys(pattern.coordinates, windows)[0]
     kept = where_true(keys >= 0)
     part = pattern.alike(_core.take(keys, kept, 0), sizes, pattern.notes.get("ordered", False))
     return on(part, _core.take(values, kept, 0))

@@ -58,8 +58,8 @@ class Axis(NamedTuple):
     windows: int
 
 
-def window_keys(coordinates: Sequence[Tensor], axes: Sequence[Axis]) -> Tensor:
-    """[tap, place]: the key, in the grid of windows, of the one that has the place at that tap, or -1."""
+def window_keys(coordinates: Sequence[Tensor], axes: Sequence[tuple[int, int, int, int, int]]) -> Tensor:
+    """[tap, place]: the key, in the grid of windows, of the one that has the place at that tap, or -1. See Axis."""
     if (device := coordinates[0]._device) == CPU:
         return _core.window_keys(coordinates, axes)
     keys = _core.full([1, 1], 0, "int64", device)

@@ -26,10 +26,15 @@ def bounds(x: Tensor) -> tuple[list[int], list[int]]:
 class Pattern:
     """`places` are COO's [indices], or CSR's [crows, cols]. `sizes` are those of the axes that they cover."""
 
-    def __init__(self, places: Sequence[Tensor], sizes: Sequence[int], ordered: bool = False) -> None:
-        self.places, self.sizes, self.compressed = places, list(sizes), len(places) == 2
+    __slots__ = "_notes", "_writes", "blanks", "compressed", "places", "sizes", "total"
+
+    def __init__(
+        self, places: Sequence[Tensor], sizes: Sequence[int], notes: dict[Hashable, Any] | None = None
+    ) -> None:
+        self.places, self.sizes, self.compressed = places, [*sizes], len(places) == 2
         self.total = math.prod(sizes)
-        self._notes: dict[Hashable, Any] = {"ordered": True, "distinct": True} if ordered else {}
+        self.blanks: dict[Hashable, Tensor] = {}  # What the core sees of tensors of these sizes, by dtype and block.
+        self._notes = notes or {}
         self._writes = places[0].inplace_version + places[-1].inplace_version
 
     @property
@@ -41,21 +46,22 @@ class Pattern:
             self._notes, self._writes = {}, writes
         return self._notes
 
-    def noted(self, name: Hashable, make: Callable[[], Note]) -> Note:
-        notes = self.notes
-        if name not in notes:
+    def _noted(self, name: Hashable, make: Callable[[Pattern], Note]) -> Note:
+        if (note := self.notes.get(name)) is None:
             # To a program that is being traced the places are constants, whether or not this was noted before.
             tracer = _core.set_interceptor(None)
             try:
-                notes[name] = make()
+                note = self._notes[name] = make(self)
             finally:
                 _core.set_interceptor(tracer)
-        return notes[name]  # type: ignore[no-any-return]
+        return note
 
     def twin(self, places: Sequence[Tensor] | None = None) -> Pattern:
         """The same pattern, whose later notes are its own. `places` are copies, in another dtype or place."""
-        twin = Pattern(places or self.places, self.sizes)
-        twin._notes.update({name: note for name, note in self.notes.items() if not places or type(note) is bool})
+        if places:
+            return Pattern(places, self.sizes, {name: note for name, note in self.notes.items() if type(note) is bool})
+        twin = Pattern(self.places, self.sizes, self.notes.copy())
+        twin.blanks = self.blanks
         return twin
 
     def check(self, call: str) -> None:
@@ -79,7 +85,7 @@ class Pattern:
     @property
     def coordinates(self) -> list[Tensor]:
         """An int64 vector for each axis."""
-        return self.noted("coordinates", self._coordinates)
+        return self._noted("coordinates", Pattern._coordinates)
 
     def _coordinates(self) -> list[Tensor]:
         if not self.compressed:
@@ -98,7 +104,7 @@ class Pattern:
     def keys(self, axes: Sequence[int] | None = None) -> Tensor:
         """Each value's key in the grid of these axes, or of all."""
         if axes is None:
-            return self.noted("keys", self._keys)
+            return self._noted("keys", Pattern._keys)
         coordinates = self.coordinates
         if len(axes) == 1:
             return coordinates[axes[0]]
@@ -108,32 +114,32 @@ class Pattern:
 
     def is_ordered(self) -> bool:
         """Whether the keys rise."""
+        return self._noted("ordered", Pattern._rises)
 
-        def rises() -> bool:
-            keys = self.keys()
-            return bool((keys[1:] > keys[:-1]).all())
-
-        return self.noted("ordered", rises)
+    def _rises(self) -> bool:
+        keys = self.keys()
+        return bool((keys[1:] > keys[:-1]).all())
 
     def is_distinct(self) -> bool:
         """Whether no place is repeated."""
+        return self._noted("distinct", Pattern._differs)
 
-        def differ() -> bool:
-            return self.is_ordered() or len(grouped(self.keys(), self.total)[0]) == len(self.keys())
-
-        return self.noted("distinct", differ)
+    def _differs(self) -> bool:
+        return self.is_ordered() or len(grouped(self.keys(), self.total)[0]) == len(self.keys())
 
     def alike(
         self, keys: Tensor, sizes: Sequence[int], ordered: bool = True, compressed: bool | None = None
     ) -> Pattern:
         """As of_keys(), with indices as narrow as these if they fit, and by default in this layout."""
-        narrow = self.places[-1].itemsize < 8 and max(len(keys), *sizes) < 2**31
-        return of_keys(keys, sizes, ordered, self.compressed if compressed is None else compressed, narrow)
+        narrow = self.places[-1].dtype.itemsize < 8 and max(len(keys), *sizes) < 2**31
+        pattern = of_keys(keys, sizes, ordered, self.compressed if compressed is None else compressed, narrow)
+        if pattern.sizes == self.sizes:
+            pattern.blanks = self.blanks
+        return pattern
 
 
 def of_keys(keys: Tensor, sizes: Sequence[int], ordered: bool, compressed: bool, narrow: bool = False) -> Pattern:
     """`ordered` says that the keys rise. For CSR, their rows at least must be in order."""
     places = compressed_rows(keys, sizes) if compressed else [coordinates_of(keys, sizes)]
-    pattern = Pattern([_core.cast(x, "int32") for x in places] if narrow else places, sizes, ordered)
-    pattern._notes["keys"] = keys
-    return pattern
+    notes: dict[Hashable, Any] = {"keys": keys, "ordered": True, "distinct": True} if ordered else {"keys": keys}
+    return Pattern([_core.cast(x, "int32") for x in places] if narrow else places, sizes, notes)

@@ -17,6 +17,8 @@ from paddle_dist.tensor.layouts import Wrapping
 from paddle_dist.tensor.patterns import Pattern, of_keys
 from paddle_dist.tensor.tensor import Tensor
 
+_new, _initialise = _core.TensorBase.__new__, _core.TensorBase.__init__
+
 
 def _refuse_dense_op(tags: object) -> NoReturn:
     raise TypeError(
@@ -33,8 +35,7 @@ def _blank(shape: Sequence[int], like: Tensor) -> Tensor:
 
 def on(pattern: Pattern, values: Tensor) -> SparseTensor:
     """The tensor that has a row of `values` at each of the pattern's places."""
-    kind = CsrTensor if pattern.compressed else CooTensor
-    x = kind.__new__(kind)
+    x: SparseTensor = _new(CsrTensor if pattern.compressed else CooTensor)
     x._hold(pattern, values)
     return x
 
@@ -73,12 +74,11 @@ class SparseTensor(Tensor):
         self._hold(Pattern(places, shape[: len(shape) + 1 - values.ndim]), values)
 
     def _hold(self, pattern: Pattern, values: Tensor) -> None:
-        block, notes = values.shape[1:], pattern.notes
-        blank = notes.get(name := (values.dtype, *block))
-        if blank is None:
-            blank = notes[name] = _blank([*pattern.sizes, *block], values)
+        block = values.shape[1:] if values.ndim > 1 else ()
+        if (blank := pattern.blanks.get(name := (values.dtype, *block))) is None:
+            blank = pattern.blanks[name] = _blank([*pattern.sizes, *block], values)
         self._pattern, self._values = pattern, values
-        _core.TensorBase.__init__(self, blank)
+        _initialise(self, blank)
 
     @property
     def _carrier(self) -> Tensor:
@@ -275,6 +275,10 @@ class SparseTensor(Tensor):
         return on(pattern.alike(_core.take(pattern.keys(), kept, 0), pattern.sizes), _core.take(x._values, kept, 0))
 
 
+def _rows_at(dense: Tensor, axes: int, keys: Tensor) -> Tensor:
+    return _core.take(_core.flatten(dense, 0, axes - 1), keys, 0)
+
+
 def values_for(pattern: Pattern, given: Tensor) -> Tensor:
     """The elements of a tensor in any layout, such as a gradient, at the pattern's places."""
     axes = len(pattern.sizes)
@@ -284,7 +288,7 @@ def values_for(pattern: Pattern, given: Tensor) -> Tensor:
         )
     if not isinstance(given, SparseTensor):
         if given.is_contiguous():
-            return _core.take(_core.flatten(given, 0, axes - 1), pattern.keys(), 0)
+            return _rows_at(given, axes, pattern.keys())
         return given[tuple(pattern.coordinates)]
     if given._pattern.places is pattern.places:
         return given._values
@@ -316,8 +320,9 @@ def _present(dense: Tensor, axes: int) -> Tensor:
 
 
 def _thinned(dense: Tensor, axes: int, compressed: bool) -> SparseTensor:
-    pattern = of_keys(where_true(_present(dense, axes)), dense.shape[:axes], True, compressed)
-    return on(pattern, values_for(pattern, dense))
+    keys = where_true(_present(dense, axes))
+    pattern = of_keys(keys, dense.shape[:axes], True, compressed)
+    return on(pattern, _rows_at(dense, axes, keys) if dense.is_contiguous() else values_for(pattern, dense))
 
 
 class CooTensor(SparseTensor):
@@ -356,7 +361,7 @@ class CsrTensor(SparseTensor):
             raise ValueError(f"to_sparse_csr: it needs a matrix or a batch of them, and got shape {x.shape}")
         if not isinstance(x, SparseTensor):
             return _thinned(x, x.ndim, True)
-        return cast(SparseTensor, x.to_sparse_coo(x.ndim))._in_layout(True)
+        return (cast("SparseTensor", x.to_sparse_coo(x.ndim)) if x._values.ndim > 1 else x)._in_layout(True)
 
     def is_sparse_csr(self) -> bool:
         return True

@@ -54,7 +54,7 @@ class Members:
                 if (name := key(member.name)) and (file := tar.extractfile(member)):
                     in_place = is_plain and member.isreg() and not member.issparse()
                     yield name, (member.offset_data, member.size) if in_place else file.read()
-            while tar.fileobj and tar.fileobj.read(1 << 20):  # A compressed file's checksum is at its end.
+            while tar.fileobj and tar.fileobj.read(1 << 16):  # A compressed file's checksum is at its end.
                 pass
 
     def __iter__(self) -> Iterator[str]:

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import os
 import random
 import resource
 import subprocess
@@ -71,7 +72,7 @@ def test_tensors_of_any_dtype_and_layout_come_back(dtype):
 
 @pytest.mark.parametrize("renames", [0, 1])
 def test_a_save_that_is_stopped_leaves_the_old_model_or_the_new(tmp_path, monkeypatch, renames):
-    models, x, replace = [nn.Linear(2, 3), nn.Sequential(nn.Linear(2, 5), nn.Tanh())], paddle.ones([1, 2]), Path.replace
+    models, x, replace = [nn.Linear(2, 3), nn.Sequential(nn.Linear(2, 5), nn.Tanh())], paddle.ones([1, 2]), os.replace
     jit.save(models[0], tmp_path / "model", [x])
     allowed = iter(range(renames))
 
@@ -80,7 +81,7 @@ def test_a_save_that_is_stopped_leaves_the_old_model_or_the_new(tmp_path, monkey
             raise KeyboardInterrupt
         return replace(draft, target)
 
-    monkeypatch.setattr(Path, "replace", stopping)
+    monkeypatch.setattr(os, "replace", stopping)
     with pytest.raises(KeyboardInterrupt):
         jit.save(models[1], tmp_path / "model", [x])
     assert jit.load(tmp_path / "model")(x).tolist() == models[renames](x).tolist()

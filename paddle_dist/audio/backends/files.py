@@ -1,4 +1,4 @@
-"""Reads and writes audio files, through libsndfile."""
+"""Reads and writes audio files, through libsndfile. The standard library writes 16-bit WAV, with fewer copies."""
 
 import contextlib
 import functools
@@ -6,6 +6,7 @@ import io
 import os
 import re
 import warnings
+import wave
 from collections.abc import Iterator
 from dataclasses import dataclass
 from types import ModuleType
@@ -33,6 +34,7 @@ _ENCODINGS = {
     "ALAW": ("ALAW", 8),
 }
 _OGG_BLOCK = 1 << 16  # Frames in one write. The Vorbis encoder keeps them on its stack.
+_MOST_WAVE_BYTES = 1 << 31  # In all, and in a second. The header counts both in 32 bits.
 _EXTENSIONS = {"AIF": "AIFF", "OGA": "OGG", "OPUS": "OGG", "SPH": "NIST"}
 # libsndfile reads what there is of a file that was cut short, and says so only in its log.
 _SHORTFALL = re.compile(r"^ *(?:data|SSND|Data Size|riff|Riff size) *: (\d+) \(should be (\d+)\)", re.MULTILINE)
@@ -212,15 +214,28 @@ def save(
     subtype = _subtype(library, format, encoding or ("OPUS" if ending == "OPUS" else None), bits_per_sample)
     if not x.size and (format in ("FLAC", "MP3") or subtype == "OPUS"):
         raise ValueError(f"audio.save: src has no frames, and {ending} needs some; a .wav file can be empty.")
-    samples, encoded = _samples(x, subtype), io.BytesIO()
+    samples, rate = _samples(x, subtype), int(sample_rate)
+    target: Any = contextlib.nullcontext(filepath) if path is None else replacing("audio.save", path, synced=False)
+    fits = samples.size and max(len(samples), rate) * 2 * x.shape[1] < _MOST_WAVE_BYTES
+    with target as file:
+        if fits and (format, subtype) == ("WAV", "PCM_16"):
+            with wave.open(file, "wb") as sound:
+                sound.setparams((x.shape[1], 2, rate, len(samples), "NONE", ""))
+                sound.writeframes(np.ascontiguousarray(samples).data)
+        else:
+            file.write(_encoded(library, samples, rate, subtype, format).getbuffer())
+
+
+def _encoded(library: ModuleType, samples: np.ndarray[Any, Any], rate: int, subtype: str, format: str) -> io.BytesIO:
+    """In memory, since libsndfile cannot pass on a Python file's errors."""
+    encoded, channels = io.BytesIO(), samples.shape[1]
     try:
-        with library.SoundFile(encoded, "w", int(sample_rate), x.shape[1], subtype, format=format) as sound:
+        with library.SoundFile(encoded, "w", rate, channels, subtype, format=format) as sound:
             for block in np.split(samples, range(_OGG_BLOCK, len(samples) if format == "OGG" else 0, _OGG_BLOCK)):
                 sound.write(block)
     except library.LibsndfileError as error:
         raise ValueError(
-            f"audio.save: {x.shape[1]} channels of {subtype} at {sample_rate} Hz cannot be written as {format} "
+            f"audio.save: {channels} channels of {subtype} at {rate} Hz cannot be written as {format} "
             f"({error.error_string})."
         ) from None
-    with contextlib.nullcontext(filepath) if path is None else replacing("audio.save", path, synced=False) as file:
-        file.write(encoded.getbuffer())  # type: ignore[union-attr]
+    return encoded

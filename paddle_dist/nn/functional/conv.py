@@ -1,7 +1,7 @@
 """Convolutions, plain and transposed, and the forms that their arguments take."""
 
 from collections.abc import Sequence
-from typing import SupportsIndex, TypeAlias
+from typing import TypeAlias
 
 from paddle_dist import _core
 from paddle_dist.tensor import Tensor
@@ -17,7 +17,7 @@ FORMATS = {1: ("NCL", "NLC"), 2: ("NCHW", "NHWC"), 3: ("NCDHW", "NDHWC")}
 
 def require_counts(call: str, **counts: object) -> None:
     for name, value in counts.items():
-        if not isinstance(value, SupportsIndex):
+        if not hasattr(value, "__index__"):
             raise TypeError(f"{call}: {name}={value!r} must be an integer")
 
 

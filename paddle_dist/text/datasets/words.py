@@ -1,6 +1,5 @@
 """What the text datasets share: lines, vocabularies and the numbers of words."""
 
-import io
 import itertools
 import os
 from collections import Counter
@@ -18,10 +17,12 @@ UNKNOWN = "<unk>"
 def lines_of(data: bytes, name: str, encoding: str = "utf-8-sig") -> list[str]:
     """Unlike str.splitlines(), it does not also break at separators such as U+0085, which real sentences hold."""
     try:
-        return [line.rstrip("\n") for line in io.StringIO(data.decode(encoding), newline=None)]
+        text = data.decode(encoding)
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise ValueError(f"Line {line} of {name} is not UTF-8; save the file in that encoding.") from None
+    lines = (text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text).split("\n")
+    return lines if lines[-1] else lines[:-1]
 
 
 def numbered(words: Iterable[Any]) -> Vocabulary:

@@ -37,8 +37,9 @@ def softmax(x: Tensor, axis: int = -1, name: str | None = None) -> Tensor:
     pattern, axis = x._pattern, axis_in("sparse.softmax", axis, x.ndim)
     if axis >= len(pattern.sizes):
         return on(pattern, _core.softmax(x._values, axis - len(pattern.sizes) + 1, False))
-    others = [each for each in range(len(pattern.sizes)) if each != axis]
-    slots, count = pattern.keys(others), math.prod(pattern.sizes[each] for each in others)
+    others, sizes = [*range(len(pattern.sizes))], [*pattern.sizes]
+    del others[axis], sizes[axis]
+    slots, count = pattern.keys(others), math.prod(sizes)
     if count > 4 * len(slots):
         keys, slots = grouped(slots, count)
         count = len(keys)
