@@ -21,7 +21,16 @@ from paddle_dist.program.tracing import Tracer, intercepting, users_frame, users
 from paddle_dist.static import steps
 from paddle_dist.static.samples import Outcome, Samples, blank
 from paddle_dist.static.selection import selected
-from paddle_dist.static.variable import DynamicFloat, DynamicInt, DynamicShape, Symbol, refuse, set_flag, unknown
+from paddle_dist.static.variable import (
+    Dynamic,
+    DynamicFloat,
+    DynamicInt,
+    DynamicShape,
+    Symbol,
+    refuse,
+    set_flag,
+    unknown,
+)
 from paddle_dist.tensor import Tensor, philox
 from paddle_dist.utils import unique_name
 
@@ -263,10 +272,17 @@ class Builder(Tracer):
     def _number(self, number: Any, varies: Varies) -> Any:
         return unknown(DynamicFloat if isinstance(number, float) else DynamicInt, Value(memory=Memory(varies)), self)
 
+    def compute(self, name: str, *operands: Any) -> Any:
+        made = super().compute(name, *operands)
+        sizes = (each.is_size if isinstance(each, Dynamic) else type(each) is int and each > 0 for each in operands)
+        made.is_size = name == "mul" and all(sizes)
+        return made
+
     def converted(self, kind: type, *arguments: Any) -> Any:
         if kind is range:
             reason = "range() is given a dynamic size; give that dimension a fixed size, or use whole tensors"
             return range(*(self.fixed(each, reason) if isinstance(each, Computed) else each for each in arguments))
+        # float() is left to refuse, since `math` would read its result as NaN without asking.
         return as_kind(int, arguments[0]) if kind is int and users_frame(2) else NotImplemented
 
     def fixed(self, number: Computed, reason: str) -> Any:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field, replace
 
-from paddle_dist.program.graph import Memory, Node, Program, Value
+from paddle_dist.program.graph import Memory, Node, Program, Value, Varies, most
 
 
 @dataclass(eq=False)
@@ -41,7 +41,8 @@ def selected(
     at_hand = {*outputs, *(value for node in nodes for value in (*node.inputs, *node.outputs))}
     kept = set(nodes)
     for node in program.nodes:
-        if str(node.operator).startswith(("size.", "tensor.shape")) and at_hand.issuperset(node.inputs):
+        of_sizes = most(value.memory.varies for value in node.outputs) is Varies.SIZES  # As shape(x)[0] is.
+        if (of_sizes or str(node.operator).startswith(("size.", "tensor.shape"))) and at_hand.issuperset(node.inputs):
             at_hand.update(node.outputs)
             if node.operator == "size.check":
                 kept.add(node)

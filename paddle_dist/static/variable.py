@@ -136,6 +136,7 @@ class Dynamic(Computed):
     """A number that is known only at run time. It shows as -1, and is refused where it would be used as that."""
 
     notes: Any
+    is_size = True  # A size, or a product of sizes. Other results of arithmetic can really be negative.
 
     @property
     def plain(self) -> Any:
@@ -203,8 +204,9 @@ def _called_by_package() -> bool:
 
 def _comparison(name: str) -> Any:
     def compare(self: Dynamic, other: Any) -> Any:
-        # `size == -1` and `size < 0` are how users' code asks whether a size is dynamic.
-        if type(other) is int and other <= 0 and not _called_by_package():
+        # `size == -1`, `size < 0` and `size > 0` are how users' code asks whether a size is dynamic.
+        highest = -1 if name in ("__eq__", "__ne__") else 0
+        if self.is_size and type(other) is int and other <= highest and not _called_by_package():
             return getattr(-1, name)(other)
         return getattr(Computed, name)(self, other)
 

@@ -1,5 +1,6 @@
 """What variables show while a program is built, and what runs make of them."""
 
+import math
 import threading
 
 import numpy as np
@@ -49,13 +50,41 @@ def test_int_and_numpys_product_stand_for_dynamic_sizes_too(exe):
     np.testing.assert_array_equal(x.shape, [-1, 3, -1])
     np.testing.assert_array_equal(tuple(x.shape), [-1, 3, -1])
     channels = [x[:, at] for at in range(paddle.shape(x)[1])]
-    fetched = [x.reshape([n, -1]) / int(w / 2), x.sum() / np.prod(x.shape), x.reshape([np.prod(x.shape[:2]), -1])]
+    fetched = [
+        x.reshape([n, -1]) / int(w / 2),
+        x.sum() / np.prod(x.shape),
+        x.reshape([np.prod(x.shape[:2]), -1]),
+    ]
     given = normal(2, 3, 5)
     found = exe.run(feed={"x": given}, fetch_list=[*fetched, channels[-1]])
     for each, wanted in zip(
         found, [given.reshape(2, 15) / 2, given.mean(), given.reshape(6, 5), given[:, 2]], strict=True
     ):
         assert_allclose(each, wanted, rtol=1e-5, strict=True)
+
+
+@pytest.mark.parametrize(
+    "test",
+    [lambda n: n % 2 == 0, lambda n: n % 4 > 0, lambda n: n - 7 < 0, lambda n: max(n - 4, 0) > 0, lambda n: n == 0],
+)
+def test_a_branch_on_arithmetic_with_a_dynamic_size_is_right_or_an_error(exe, test):
+    x = static.data("x", [None])
+    y, refused = paddle.full([], int(test(x.shape[0]))) + x.sum(), 0
+    for size in range(9):
+        try:
+            assert exe.run(feed={"x": np.zeros(size, "float32")}, fetch_list=[y]) == [test(size)]
+        except ValueError as error:
+            refused += "test_building.py" in str(error)
+    assert 0 < refused < 9
+
+
+@pytest.mark.parametrize("shape_of", [paddle.shape, lambda x: x.shape])
+def test_a_range_over_a_size_that_only_seemed_fixed_is_checked(exe, shape_of):
+    x = static.data("x", [None])[:3]
+    y = x.sum() + len(range(shape_of(x)[0]))
+    assert exe.run(feed={"x": np.zeros(5, "float32")}, fetch_list=[y]) == [3]
+    with pytest.raises(ValueError, match=r"test_building\.py"):
+        exe.run(feed={"x": np.zeros(2, "float32")}, fetch_list=[y])
 
 
 def test_a_dynamic_size_can_meet_a_fixed_one(exe):
@@ -106,6 +135,7 @@ def test_autocast_is_part_of_the_program(exe):
         (lambda x: len(x), r"use its shape\[0\]"),
         (lambda x: list(x), "fixed size"),
         (lambda x: x.unbind(), "fixed size"),
+        (lambda x: math.sqrt(x.shape[0]), "dynamic size"),
         (lambda x: float(x.shape[0]), "dynamic size"),
         (lambda x: range(x.shape[0]), "range.*fixed size"),
         (lambda x: range(1, int(x.shape[0] / 2)), "range.*fixed size"),
