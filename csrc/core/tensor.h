@@ -52,7 +52,7 @@ struct TensorData : Array {
   u32 rewrites = 0;
   bool opaque = false;  // A view that came out of a user's function, so that its history cannot be derived again.
 
-  bool reordered = false;    // It lies with its channels last, which users must not see; see ops/channels.h.
+  bool reordered = false;    // It is dense but not row-major, which users must not see; see ops/order.h.
   int segment = -1;          // The pipeline segment that alone has its values; see ops/segment.h.
   bool weak = false;         // A Python number: 0-d, on the CPU, and it does not widen a tensor of its own kind.
   bool is_gradient = false;  // What `x.grad` gives: a leaf that, unlike others, may be written in place, off the tape.

@@ -1,8 +1,8 @@
 #include "graph/graph.h"
 
 #include "core/trace.h"
-#include "ops/channels.h"
 #include "ops/ledger.h"
+#include "ops/order.h"
 #include "ops/segment.h"
 
 namespace pd {

@@ -1,5 +1,6 @@
 #include "ops/boxes.h"
 
+#include "ops/channels.h"
 #include "ops/layout.h"
 #include "ops/tape.h"
 

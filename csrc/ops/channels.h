@@ -1,11 +1,8 @@
 // Kernels for images work on [batch, positions..., channels]. A result that users see as [batch, channels,
 // positions...] keeps that order in memory, so that a network never transposes between its layers.
-//
-// Users cannot tell. Such a tensor has no views: before one is taken, or its memory is shown, the tensor moves to
-// row-major storage. Elementwise ops pass the order on.
 #pragma once
 
-#include "ops/op.h"
+#include "ops/order.h"
 
 namespace pd {
 
@@ -23,11 +20,6 @@ inline constexpr Channels kChannelsFirst{true};
 
 // Whether an array of [batch, channels, positions...] is dense with its channels last, and not row-major as well.
 bool lies_channels_last(const Array& x);
-
-// An output that is reordered if one of `inputs` with as many axes is.
-Tensor unfilled_as(Inputs inputs, const Dims& shape, DType dtype, Backend& backend);
-// Moves a reordered tensor to row-major storage, wherever it is referred to. Its history stays.
-void restore_order(const Tensor& x);
 
 // Copies between [batch, channels, positions...], reordered, and [batch, positions..., channels].
 Tensor channels_to_last(const Tensor& x);

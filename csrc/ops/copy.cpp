@@ -36,7 +36,9 @@ struct Copy : Primitive<Copy> {
     if (!broadcasts_to(in[0]->shape, target.shape))
       fail(ValueError, "copy: shape ", in[0]->shape, " does not broadcast to ", target.shape);
     if (&in[0]->backend() != target.backend) return target.make();
-    return one(unfilled_as(in, target.shape, target.dtype, *target.backend));
+    // A plain copy of a view is how callers ask for row-major order.
+    const auto lay_out = in[0]->dtype == target.dtype ? unfilled_as : unfilled_along;
+    return one(lay_out(in, target.shape, target.dtype, *target.backend));
   }
   void run(Arrays in, Arrays out) const override { copy_array(*in[0], *out[0]); }
   void grad(Backward& b) const override { b.results[0] = b.grads[0]; }

@@ -1,4 +1,5 @@
 // Softmax and negative log-likelihood in one, so that no array of probabilities is kept.
+#include "ops/channels.h"
 #include "ops/head.h"
 #include "ops/layout.h"
 #include "ops/losses.h"
@@ -41,7 +42,8 @@ struct CrossEntropyGrad : Primitive<CrossEntropyGrad> {
   const char* name() const override { return "cross_entropy_grad"; }
   Form form() const override { return {kCrossEntropyGradKind}; }
   Tensors infer(Inputs in) override {
-    return one(unfilled_as(in.subspan(1, 1), in[1]->shape, in[1]->dtype, in[1]->backend()));
+    const Inputs followed = in.subspan(1, lies_channels_last(*in[1]));
+    return one(unfilled_as(followed, in[1]->shape, in[1]->dtype, in[1]->backend()));
   }
 
   void run(Arrays in, Arrays out) const override {

@@ -86,7 +86,7 @@ struct MapPart : Primitive<MapPart> {
 
   const char* name() const override { return function.info().name; }
   Form form() const override { return form_of(MapForm{function, compute}); }
-  Tensors infer(Inputs in) override { return one(unfilled_as(in, like->shape, dtype, like->backend())); }
+  Tensors infer(Inputs in) override { return one(unfilled_along(in, like->shape, dtype, like->backend())); }
   void run(Arrays in, Arrays out) const override { out[0]->backend().map(function, compute, in, *out[0]); }
 };
 
@@ -121,8 +121,8 @@ struct Map : Primitive<Map> {
       if (backend && backend != &x->backend()) common_backend(name(), in);
       backend = &x->backend();
     }
-    Tensor out = unfilled_as(in, *shape, wanted.value_or(gives_bool(kind) ? DType::Bool : dtype),
-                             backend ? *backend : cpu_backend());
+    Tensor out = unfilled_along(in, *shape, wanted.value_or(gives_bool(kind) ? DType::Bool : dtype),
+                                backend ? *backend : cpu_backend());
     out->weak = all_weak;
     return one(std::move(out));
   }

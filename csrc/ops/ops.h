@@ -1,7 +1,7 @@
 // The primitives, as functions. Each is defined, with its shape rule and gradient, in the file that its heading names.
 #pragma once
 
-#include "ops/channels.h"
+#include "ops/order.h"
 
 namespace pd {
 
@@ -42,7 +42,7 @@ inline Tensor conj(const Tensor& x) { return x && is_complex(x->dtype) ? each(Ro
 // copy.cpp
 
 Tensor empty(const Dims& shape, DType dtype, Backend& backend);
-// A new tensor that holds `x`, broadcast, cast and moved. It is contiguous, or reordered as `x` is.
+// A new tensor that holds `x`, broadcast, cast and moved. It is row-major, or reordered (ops/order.h).
 Tensor copy(const Tensor& x, const Dims& shape, DType dtype, Backend& backend);
 inline Tensor zeros(const Dims& shape, DType dtype, Backend& backend) {
   return copy(scalar(false), shape, dtype, backend);

@@ -1,3 +1,4 @@
+#include "ops/channels.h"
 #include "ops/layout.h"
 #include "ops/ops.h"
 #include "ops/tape.h"
@@ -50,7 +51,7 @@ Tensor softmax(const Tensor& x, i64 axis, bool log) {
   const int last = x->ndim() - 1;
   axis = checked_axis(op.name(), axis, std::max(x->ndim(), 1));
   if (last < 0) return reshape(apply(op, {unsqueeze(x, 0)}), {});
-  if (axis == 1 && x->reordered) return channels_to_first(apply(op, {channels_to_last(x)}));
+  if (axis == 1 && x->reordered && lies_channels_last(*x)) return channels_to_first(apply(op, {channels_to_last(x)}));
   if (axis == 1 && last > 2) {
     // It saves what the line above would, since x may have changed its order by the time that it is recomputed.
     Dims there = x->shape, back = x->shape;

@@ -1,7 +1,7 @@
 // How ops get onto the tape, and how views and in-place writes keep it right.
 #pragma once
 
-#include "ops/channels.h"
+#include "ops/order.h"
 #include "ops/segment.h"
 
 namespace pd {

@@ -104,7 +104,11 @@ struct Transpose : View<Transpose> {
   void grad(Backward& b) const override {
     Dims inverse = axes;
     for (int i = 0; i < axes.size(); ++i) inverse[(axes[i] + axes.size()) % axes.size()] = i;
-    b.results[0] = transpose(b.grads[0], inverse);
+    // Nobody writes to this gradient, so it can be viewed as it lies, which is often the order that the input has.
+    const Tensor& g = b.grads[0];
+    const Tensor source = g->reordered && !b.taped() ? untaped_alias(g) : g;
+    if (source.get() != g.get()) source->reordered = false;
+    b.results[0] = transpose(source, inverse);
   }
 };
 

@@ -2,7 +2,7 @@
 #include <pybind11/numpy.h>
 
 #include "graph/graph.h"
-#include "ops/channels.h"
+#include "ops/order.h"
 #include "ops/tape.h"
 #include "python/bindings.h"
 

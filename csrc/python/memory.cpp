@@ -1,10 +1,10 @@
 // Values going in and out, and the devices that hold them. paddle_dist/_core.pyi describes these.
 #include "core/gpu.h"
 #include "graph/graph.h"
-#include "ops/channels.h"
 #include "ops/finite.h"
 #include "ops/layout.h"
 #include "ops/mirrors.h"
+#include "ops/order.h"
 #include "ops/segment.h"
 #include "python/bindings.h"
 #include "python/dlpack.h"

@@ -3,6 +3,7 @@
 
 #include "autograd/leaf.h"
 #include "graph/graph.h"
+#include "ops/channels.h"
 #include "ops/tape.h"
 #include "python/bindings.h"
 

@@ -123,7 +123,22 @@ constexpr int interleave(int lane) {
   return from + lane / 2 + lane % 2 * lanes;
 }
 
-// Interleaving the two halves of a list of vectors, log2(lanes) times over, transposes it.
+// Interleaving the two halves of a list of vectors, log2(count) times over, transposes it.
+template <class T, int count, auto low, auto high>
+PD_FN void interleave_rounds(Vec<T>* list) {
+#pragma GCC unroll 4
+  for (int round = 1; round < count; round *= 2) {
+    Vec<T> next[count];
+#pragma GCC unroll 8
+    for (int i = 0; i < count / 2; ++i) {
+      next[2 * i] = shuffle<low>(list[i], list[i + count / 2]);
+      next[2 * i + 1] = shuffle<high>(list[i], list[i + count / 2]);
+    }
+#pragma GCC unroll 16
+    for (int i = 0; i < count; ++i) list[i] = next[i];
+  }
+}
+
 template <class T, bool partial>
 PD_FN void transpose_square(const T* x, int rows, int columns, i64 x_stride, T* out, i64 out_stride) {
   constexpr int lanes = kLanes<T>;
@@ -132,17 +147,7 @@ PD_FN void transpose_square(const T* x, int rows, int columns, i64 x_stride, T* 
   for (int i = 0; i < lanes; ++i, advance(x, x_stride)) {
     square[i] = !partial || i < rows ? Place<T, partial>{0, columns}.get(x) : Vec<T>{};
   }
-#pragma GCC unroll 4
-  for (int round = 1; round < lanes; round *= 2) {
-    Vec<T> next[lanes];
-#pragma GCC unroll 8
-    for (int i = 0; i < lanes / 2; ++i) {
-      next[2 * i] = shuffle<interleave<lanes, 0>>(square[i], square[i + lanes / 2]);
-      next[2 * i + 1] = shuffle<interleave<lanes, lanes / 2>>(square[i], square[i + lanes / 2]);
-    }
-#pragma GCC unroll 16
-    for (int i = 0; i < lanes; ++i) square[i] = next[i];
-  }
+  interleave_rounds<T, lanes, interleave<lanes, 0>, interleave<lanes, lanes / 2>>(square);
 #pragma GCC unroll 16
   for (int j = 0; j < lanes; ++j, advance(out, out_stride)) {
     if (!partial || j < columns) Place<T, partial>{0, rows}.set(out, square[j]);
@@ -181,17 +186,7 @@ PD_FN void turn_strip(const T* x, i64 x_stride, Vec<T>* strip) {
   const auto row = [&](int i) { return reinterpret_cast<const float*>(x + i * x_stride); };
 #pragma GCC unroll 4
   for (int i = 0; i < half; ++i) strip[i] = Vec<T>(_mm256_loadu2_m128(row(i + half), row(i)));
-#pragma GCC unroll 2
-  for (int round = 1; round < half; round *= 2) {
-    Vec<T> next[half];
-#pragma GCC unroll 2
-    for (int i = 0; i < half / 2; ++i) {
-      next[2 * i] = shuffle<interleave_halves<half, 0>>(strip[i], strip[i + half / 2]);
-      next[2 * i + 1] = shuffle<interleave_halves<half, half / 2>>(strip[i], strip[i + half / 2]);
-    }
-#pragma GCC unroll 4
-    for (int i = 0; i < half; ++i) strip[i] = next[i];
-  }
+  interleave_rounds<T, half, interleave_halves<half, 0>, interleave_halves<half, half / 2>>(strip);
 }
 
 template <class T, int vectors>
