@@ -26,7 +26,7 @@ os.environ.setdefault("OMP_WAIT_POLICY", "passive")
 
 # With `-n`, a folder's tests run in order on one worker, where they share jobs, clusters and imports. These folders
 # take longest. They start first, so that all workers finish together.
-SLOWEST = ["launch", "fleet", "gpu", "llm", "checkpoint", "training", "collectives", "site", "manual", "distributed"]
+SLOWEST = ["clusters", "launch", "fleet", "gpu", "llm", "checkpoint", "training", "site", "collectives", "manual"]
 
 
 def _folder(item):

@@ -174,11 +174,9 @@ def _serve(address, rank):
 def _main(ranks_in_node, mode, path):
     rank = int(os.environ["PADDLE_TRAINER_ID"])
     os.environ["PADDLE_RANK_IN_NODE"] = str(rank % int(ranks_in_node))
+    task = partial(_serve, path, rank) if mode == "serve" else _unpack(Path(path).read_bytes())
     gc.freeze()  # Searching the modules for garbage would take a fifth of a short job's time.
-    if mode == "serve":
-        _serve(path, rank)
-    else:
-        _unpack(Path(path).read_bytes())()
+    task()
 
 
 if __name__ == "__main__":

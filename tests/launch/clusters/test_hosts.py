@@ -39,7 +39,7 @@ def test_nodes_can_be_added_cut_off_and_killed(launch):
 def test_nothing_outlives_a_killed_test_run(hosts):
     source = "from hosts import Hosts; hosts = Hosts(1); print(hosts.shared, flush=True); input()"
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-    with subprocess.Popen([sys.executable, "-c", source], cwd=Path(__file__).parents[1], text=True, **pipes) as run:
+    with subprocess.Popen([sys.executable, "-c", source], cwd=Path(__file__).parents[2], text=True, **pipes) as run:
         shared = Path(run.stdout.readline().strip())
         pids = family(run.pid)
         assert shared.name == "shared"
