@@ -269,6 +269,18 @@ def run_owners(call: str, lengths: Tensor, total: int, period: int, dtype: DType
     """For each of `total` elements that lie in runs of these lengths, the number of its run modulo `period`."""
 
 def masked_select(x: Tensor, mask: Tensor, /) -> Tensor: ...
+def pick_ranked(
+    call: str, x: Tensor, axis: object, kind: str, rank: int, count: int, /
+) -> tuple[Tensor, Tensor] | None:
+    """The values and indices that a Ranking of csrc/core/counting.h names: "given", "middle" or "middle_of_rest".
+
+    The axis gets size `count`, or for 0 is dropped; a count of 2 is for the last axis. It gives None where the caller
+    is to sort: on a GPU, in a trace, for a low rank, for an `x` that is empty or complex, and unless `axis` is an int.
+    """
+
+def tally(bins: Tensor, count: int, /) -> Tensor:
+    """How often each number from 0 to below `count` occurs, on the CPU."""
+
 def set_items(call: str, x: Tensor, key: object, values: _Operand, add: bool, /) -> None:
     """x[key] = values. With `add`, they are added, once for each time that an element is named."""
 
@@ -785,6 +797,16 @@ def host_call(name: str, call: Callable[[], object], reads: Sequence[Tensor], wr
 
     When it runs, the tensors have memory, ops run at once, and neither the tape nor autocast is on.
     """
+
+lane_rows: int
+
+def factorize(
+    call: str, kind: str, inputs: Sequence[Tensor], blanks: Sequence[tuple[Sequence[int], DTypeLike]], reason: str, /
+) -> list[Tensor]:
+    """A kernel of csrc/core/factors.h, on the CPU and off the tape. If it fails, the error gives `reason`."""
+
+def short_fourier(call: str, kind: str, x: Tensor, axis: int, n: int, scale: float, /) -> Tensor:
+    """SciPy's "fftn", "ifftn", "rfftn" or "irfftn" along one axis, as a matrix product on the CPU, times `scale`."""
 
 def library_call(
     call: str,

@@ -33,18 +33,13 @@ struct Library {
   GemmFunction<float> sgemm;
   GemmFunction<double> dgemm;
   GemmFunction<const void*> cgemm, zgemm;
+  void* handle;
 
   Library() {
-    const auto refuse = [](const char* cause) {
-      fail(RuntimeError, "matmul: OpenBLAS could not be loaded (", cause, "); run `pip install scipy-openblas32`");
-    };
     if (package().empty()) refuse("its package was not found");
-    void* handle = open_without_threads(package() + "/lib/libscipy_openblas.so");
+    handle = open_without_threads(package() + "/lib/libscipy_openblas.so");
     if (!handle) refuse(dlerror());
-    const auto find = [&]<class F>(F& function, const char* name) {
-      function = reinterpret_cast<F>(dlsym(handle, name));
-      if (!function) refuse(dlerror());
-    };
+    const auto find = [&]<class F>(F& function, const char* name) { function = reinterpret_cast<F>(symbol(name)); };
     find(sgemm, "scipy_cblas_sgemm");
     find(dgemm, "scipy_cblas_dgemm");
     find(cgemm, "scipy_cblas_cgemm");
@@ -53,6 +48,16 @@ struct Library {
     void (*set_threads)(int);
     find(set_threads, "scipy_openblas_set_num_threads");
     set_threads(1);
+  }
+
+  void* symbol(const char* name) const {
+    void* found = dlsym(handle, name);
+    if (!found) refuse(dlerror());
+    return found;
+  }
+
+  [[noreturn]] static void refuse(const char* cause) {
+    fail(RuntimeError, "OpenBLAS could not be loaded (", cause, "); run `pip install scipy-openblas32`");
   }
 };
 
@@ -78,6 +83,8 @@ struct Form {
 void set_blas_package(const std::string& folder) { package() = folder; }
 
 void load_blas() { library(); }
+
+void* blas_symbol(const char* name) { return library().symbol(name); }
 
 bool blas_takes(const Block& a, const Block& b, const Block& c, i64 m, i64 n, i64 k) {
   return std::max({m, n, k, Form(a, m, k).stride, Form(b, k, n).stride, Form(c, m, n).stride}) <= INT_MAX;

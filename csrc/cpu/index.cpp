@@ -185,7 +185,10 @@ void take_run(const T* from, Slots slots, Steps at, Steps step, Steps row, i64 n
     for (int r = 0; r < kRows; ++r, from += row.frame, to += row.other) {
       const auto pick = [&](i64 i) { return from[slots[at.index + i]]; };
       i64 i = 0;
+      // Picks jump about in their row, so the processor does not fetch the next one by itself.
+      const T* const ahead = slots.size <= 2 * n ? from + row.frame : from;
       for (; i + 4 <= n; i += 4) {
+        __builtin_prefetch(ahead + i);
         const T four[] = {pick(i), pick(i + 1), pick(i + 2), pick(i + 3)};
         to[i] = four[0], to[i + 1] = four[1], to[i + 2] = four[2], to[i + 3] = four[3];
       }

@@ -1,27 +1,44 @@
 // Finding places: of values in sorted rows, and of the true elements of a mask.
 #include <bit>
-#include <cstring>
-#include <numeric>
 
 #include "cpu/backend.h"
-#include "cpu/pool.h"
-#include "cpu/workspace.h"
+#include "cpu/mask_words.h"
 #include "math/order.h"
 
 namespace pd::cpu {
 namespace {
 
-// A bit for each of 64 bytes that is not zero.
-u64 true_bits(const char* bytes) {
-  constexpr u64 kLow = 0x7f7f7f7f7f7f7f7f;
-  u64 bits = 0;
+// As math::place_in(), for several values at a time, so that the steps of one fill the waits of the others.
+template <class T, bool kRight>
+void find_places(const T* row, i64 n, const T* values, i64 count, i64* out) {
+  constexpr int kTogether = 8;
+  using Key = decltype(math::order_key(T()));
+  const auto search = [&]<class Item>(const Item* items) {
+    const auto precedes = [](Item item, Key key) {
+      return kRight ? math::order_key(item) <= key : math::order_key(item) < key;
+    };
+    for (; count >= kTogether; count -= kTogether, values += kTogether, out += kTogether) {
+      Key keys[kTogether];
+      i64 firsts[kTogether] = {};
+      for (int i = 0; i < kTogether; ++i) keys[i] = math::order_key(values[i]);
+      for (i64 rest = n; rest > 1; rest -= rest / 2) {
 #pragma GCC unroll 8
-  for (int i = 0; i < 64; i += 8) {
-    u64 word;
-    std::memcpy(&word, bytes + i, 8);
-    bits |= ((((word & kLow) + kLow) | word) & ~kLow) * 0x0002040810204081 >> 56 << i;
+        for (int i = 0; i < kTogether; ++i)
+          firsts[i] += rest / 2 & -i64(precedes(items[firsts[i] + rest / 2], keys[i]));
+      }
+#pragma GCC unroll 8
+      for (int i = 0; i < kTogether; ++i) out[i] = firsts[i] + precedes(items[firsts[i]], keys[i]);
+    }
+  };
+  if (is_float_type<T> && count >= n) {
+    Workspace workspace;
+    Key* const keys = workspace.take<Key>(n);
+    std::transform(row, row + n, keys, [](T x) { return math::order_key(x); });
+    search(keys);
+  } else {
+    search(row);
   }
-  return bits;
+  for (i64 i = 0; i < count; ++i) out[i] = math::place_in(row, n, values[i], kRight);
 }
 
 // Writes the coordinates of the bits that are set in words `first` to `last`. Axes are 0 if not known at compile time.
@@ -53,8 +70,10 @@ void CpuBackend::search(const Array& sorted, const Array& values, bool right, co
     if constexpr (!is_complex_type<T>) {
       for_ranges(values.numel(), 32, [&](i64 first, i64 last) {
         for (i64 row = first / m; first < last; ++row) {
-          for (const i64 end = std::min(last, (row + 1) * m); first < end; ++first)
-            out.data<i64>()[first] = math::place_in(sorted.data<T>() + row * n, n, values.data<T>()[first], right);
+          const i64 end = std::min(last, (row + 1) * m);
+          const auto find = right ? find_places<T, true> : find_places<T, false>;
+          find(sorted.data<T>() + row * n, n, values.data<T>() + first, end - first, out.data<i64>() + first);
+          first = end;
         }
       });
     }
@@ -62,29 +81,13 @@ void CpuBackend::search(const Array& sorted, const Array& values, bool right, co
 }
 
 Array CpuBackend::nonzero(const Array& mask) {
-  const i64 n = mask.numel(), count = ceil_div(n, 64);
-  const int shares = share_count(n, 4 * kGrain), axes = mask.ndim();
-  Workspace workspace;
-  u64* const words = workspace.take<u64>(count);
-  i64* const starts = workspace.take<i64>(shares + 1);
-  char rest[64] = {};
-  std::memcpy(rest, mask.data<char>() + n / 64 * 64, n % 64);
-  for_shares(shares, [&](int share) {
-    i64 found = 0;
-    for (i64 i = share_start(count, share, shares), last = share_start(count, share + 1, shares); i < last; ++i) {
-      words[i] = true_bits(i < n / 64 ? mask.data<char>() + 64 * i : rest);
-      found += std::popcount(words[i]);
-    }
-    starts[share + 1] = found;
-  });
-  starts[0] = 0;
-  std::partial_sum(starts, starts + shares + 1, starts);
-  const Array out = Array::empty({starts[shares], axes}, DType::Int64, *this);
+  const MaskWords chosen(mask);
+  const int axes = mask.ndim();
+  const Array out = Array::empty({chosen.total(), axes}, DType::Int64, *this);
   if (out.numel() == 0) return out;
   const auto write = axes == 1 ? write_coordinates<1> : (axes == 2 ? write_coordinates<2> : write_coordinates<0>);
-  for_shares(shares, [&](int share) {
-    write(words, share_start(count, share, shares), share_start(count, share + 1, shares), mask.shape,
-          out.data<i64>() + starts[share] * axes);
+  chosen.in_parallel([&](const u64* words, i64 first, i64 last, i64 before) {
+    write(words, first, last, mask.shape, out.data<i64>() + before * axes);
   });
   return out;
 }

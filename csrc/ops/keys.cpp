@@ -1,4 +1,5 @@
 // Indexing with tensors and masks among the subscripts. As in Paddle, integers are applied first.
+#include "core/counting.h"
 #include "ops/layout.h"
 #include "ops/take.h"
 #include "ops/tape.h"
@@ -118,9 +119,26 @@ bool blend(const char* call, const Narrowed& narrow, const Key& key, Tensor valu
   return true;
 }
 
+// Whether the key is one mask over all of `x`, and nothing needs to know the coordinates of what it picks.
+bool only_filters(const Tensor& x, const Key& key) {
+  const Tensor& mask = key.indices[0].second;
+  const auto at_hand = [](const Tensor& t) { return !t->backend().is_gpu() && !t->storage->shape_only; };
+  const Modes& mode = modes();
+  return key.subscripts.empty() && key.indices.size() == 1 && is_mask(mask) && mask->shape == x->shape &&
+         x->numel() > 0 && x->contiguous() && at_hand(x) && at_hand(mask) && !(mode.grad && needs_grad(x)) &&
+         !mode.recorder && !mode.segment && !mode.shape_only && !x->storage->refiller;
+}
+
 }  // namespace
 
 Tensor get_items(const char* call, const Tensor& x, const Key& key) {
+  if (only_filters(x, key)) {
+    const Tensor& mask = key.indices[0].second;
+    settle(call, *x), settle(call, *mask);
+    const Array values = *x, flags = dense(*mask);
+    const Unlocked unlocked(values.numel() > 1 << 14);
+    return Tensor(CountingKernels::on_cpu().masked(values, flags));
+  }
   Narrowed narrow = narrowed(call, x, key);
   const Selection selection = select(call, narrow, key);
   return take(narrow.view, selection);

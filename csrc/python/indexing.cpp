@@ -5,6 +5,7 @@
 
 #include <set>
 
+#include "ops/counting.h"
 #include "ops/take.h"
 #include "python/bindings.h"
 
@@ -149,6 +150,21 @@ Tensor masked_select(py::handle source, py::handle flags) {
   return get_items(call, x->shape == shape ? x : broadcast_to(x, shape), key);
 }
 
+py::object ranked_or_none(std::string_view name, py::handle source, py::handle at, std::string_view kind, i64 rank,
+                          i64 count) {
+  const char* call = lasting(name);
+  const Tensor& x = tensor_from(call, source);
+  if (x->backend().is_gpu() || x->ndim() == 0 || x->numel() == 0 || is_complex(x->dtype) ||
+      !PyLong_CheckExact(at.ptr()))
+    return py::none();
+  const int axis = checked_axis(call, integer_from(at.ptr()).start, x->ndim());
+  const Ranking ranking{Ranking::Kind(choice(call, kind, {"given", "middle", "middle_of_rest"})), rank};
+  // Sorting finds a few of the smallest in a long line sooner than counting does.
+  if (ranking.kind == Ranking::Given && rank + 1 < x->shape[axis] / 64) return py::none();
+  const Tensors found = pick_ranked(call, x, axis, ranking, count);
+  return py::make_tuple(found[0], found[1]);
+}
+
 }  // namespace
 
 PyObject* get_item(PyObject* x, PyObject* object) {
@@ -172,6 +188,8 @@ void bind_indexing(Module& m) {
   m.def("gather", gather);
   m.def("scatter", scatter);
   m.def("masked_select", masked_select);
+  m.def("pick_ranked", ranked_or_none);
+  m.def("tally", tally);
   m.def("set_items", [](std::string_view call, py::handle x, py::handle key, py::handle value, bool add) {
     tensor_from(lasting(call), x);
     store(lasting(call), x.ptr(), key.ptr(), value.ptr(), add);

@@ -1,16 +1,19 @@
-// The way into and out of an op that NumPy or CuPy computes. paddle_dist/_core.pyi describes it.
+// The way into and out of an op that NumPy or CuPy computes, and the CPU's kernels that spare some that way.
+// paddle_dist/_core.pyi describes them.
 #include <pybind11/numpy.h>
 
 #include "graph/graph.h"
+#include "ops/factors.h"
+#include "ops/fourier.h"
 #include "ops/order.h"
 #include "ops/tape.h"
 #include "python/bindings.h"
+#include "python/indexing.h"
 
 namespace pd::python {
 namespace {
 
 using List = std::vector<Tensor>;
-using Blank = std::pair<Dims, DType>;
 
 DType library_dtype(DType dtype) { return is_half(dtype) ? DType::Float32 : dtype; }
 
@@ -83,6 +86,20 @@ List library_call(const std::string& call, const py::object& run, const std::vec
 
 }  // namespace
 
-void bind_library(Module& m) { m.def("library_call", library_call); }
+void bind_library(Module& m) {
+  m.def("library_call", library_call);
+  m.attr("lane_rows") = kLaneRows;
+  m.def("factorize", [](std::string_view call, std::string_view kind, const List& inputs, std::vector<Blank> blanks,
+                        std::string_view reason) {
+    const char* name = lasting(call);
+    const int chosen = choice(name, kind, {"cholesky", "qr", "svd", "eigh", "solve", "det", "cofactors"});
+    return tensors_of(factorize(name, Factoring(chosen), inputs, std::move(blanks), lasting(reason)));
+  });
+  m.def("short_fourier", [](std::string_view call, std::string_view kind, const Tensor& x, int axis, i64 n,
+                            double scale) {
+    const char* name = lasting(call);
+    return short_fourier(name, Fourier(choice(name, kind, {"fftn", "ifftn", "rfftn", "irfftn"})), x, axis, n, scale);
+  });
+}
 
 }  // namespace pd::python

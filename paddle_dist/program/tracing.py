@@ -39,6 +39,8 @@ _KNOWN_AS = {
     ),
     "set_refiller": "making a sparse or sharded tensor",
 }
+# Their first argument is the name of the user's call.
+_NAMED_FIRST = ("factorize", "host_call", "library_call", "short_fourier")
 # They are given tensors, and change none of the values that a program computes.
 _HARMLESS = {"same_storage", "segment_of", "node_of", "leaf_id", "has_refiller", "add_grad_hook", "retain_grads"}
 
@@ -165,7 +167,7 @@ class Tracer:
         if what in operators.CORE:
             return self._of_core(what, args, keywords)
         if what not in _HARMLESS and any(isinstance(leaf, Tensor) for leaf in leaves((args, keywords))):
-            self._on_escaped(args[0] if what in ("host_call", "library_call") else _KNOWN_AS.get(what, what))
+            self._on_escaped(args[0] if what in _NAMED_FIRST else _KNOWN_AS.get(what, what))
         return getattr(_core, what)(*args, **keywords)
 
     # Calls.
@@ -448,6 +450,9 @@ class Tracer:
         """From now on the object `x` stands for `value`."""
         change()
         self._known[id(x)] = self._known[id(x)][0], value
+
+    def _on_pick_ranked(self, *_: object) -> None:
+        """Its callers then sort, which a program can hold and ONNX has."""
 
     def _on_is_recording(self) -> bool:
         return True  # So to_static calls its function, and does not repeat a recording behind our back.

@@ -21,6 +21,8 @@ __all__ = ["bincount", "histogram", "histogram_bin_edges", "histogramdd"]
 
 def _tally(bins: Tensor, count: int, weights: Tensor | None) -> Tensor:
     """How often each number below `count` occurs, in int64, or the sum of its weights, in float64."""
+    if weights is None and bins._device < 0:
+        return _core.tally(bins, count)
     if weights is None:
         each = _core.full([], 1, "int64", bins._device)
     else:
@@ -146,9 +148,9 @@ def bincount(x: Tensor, weights: Tensor | None = None, minlength: int = 0, name:
         raise ValueError(f"bincount: it needs one axis and a minlength of 0 or more, and got {x.shape} and {minlength}")
     if weights is not None:
         _check("bincount", x, weights, x.shape)
-    if x.size and (least := int(_core.reduce("min", x, None, False))) < 0:
+    if x.size and (least := _core.item(_core.reduce("min", x, None, False))) < 0:
         raise ValueError(f"bincount: it counts from 0 up, and found {least}")
-    needed = int(_core.reduce("max", x, None, False)) + 1 if x.size else 0
+    needed = _core.item(_core.reduce("max", x, None, False)) + 1 if x.size else 0
     counts = _tally(
         x if x.dtype.itemsize >= 4 else _core.cast(x, "int64"), max(needed, operator.index(minlength)), weights
     )

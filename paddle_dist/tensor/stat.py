@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 __all__ = ["median", "nanmedian", "nanquantile", "quantile", "std", "var"]
 
 _INTERPOLATIONS = ("linear", "lower", "higher", "midpoint", "nearest")
+_MIDDLES = ("middle", "middle_of_rest")
 
 
 def _variance(
@@ -67,22 +68,25 @@ def std(
     return written(rounded_like(_core.sqrt(variance), x), out)
 
 
-class _Ordered:
-    """The reduced axes of a tensor as one, which comes last and is sorted. An empty line stands as one NaN."""
+def _lines(call: str, x: Tensor, axis: Integers | None, keepdim: bool) -> tuple[Tensor, list[int]]:
+    """A matrix with the reduced axes along its rows, and the result's shape. An empty line stands as one NaN."""
+    axes, sizes = reduced_axes(call, x, axis), x.shape
+    if axes == [1] and len(sizes) == 2:
+        lines, shape = x, [sizes[0], 1] if keepdim else [sizes[0]]
+    else:
+        axes = sorted(range(x.ndim) if axes is None else axes)
+        others = [at for at in range(x.ndim) if at not in axes]
+        rest, size = [sizes[at] for at in others], math.prod([sizes[at] for at in axes])
+        shape = [1 if at in axes else sizes[at] for at in range(x.ndim)] if keepdim else rest
+        lines = _core.reshape(_core.transpose(x, others + axes), [math.prod(rest), size])
+    return lines if lines.shape[1] else in_wide_floats(call, lines).mean(1, True), shape
 
-    def __init__(self, call: str, x: Tensor, axis: Integers | None, keepdim: bool, skips_nan: bool) -> None:
-        axes, sizes = reduced_axes(call, x, axis), x.shape
-        if axes == [1] and len(sizes) == 2:
-            self.lines, self.shape = x, [sizes[0], 1] if keepdim else [sizes[0]]
-        else:
-            axes = sorted(range(x.ndim) if axes is None else axes)
-            others = [at for at in range(x.ndim) if at not in axes]
-            rest, size = [sizes[at] for at in others], math.prod([sizes[at] for at in axes])
-            self.shape = [1 if at in axes else sizes[at] for at in range(x.ndim)] if keepdim else rest
-            self.lines = _core.reshape(_core.transpose(x, others + axes), [math.prod(rest), size])
-        if not self.lines.shape[1]:
-            self.lines = in_wide_floats(call, self.lines).mean(1, True)
-        self.values, self.indices = _core.sort(call, self.lines, 1, None, False)
+
+class _Ordered:
+    """The rows of a matrix, sorted."""
+
+    def __init__(self, call: str, lines: Tensor, skips_nan: bool) -> None:
+        self.values, self.indices = _core.sort(call, lines, 1, None, False)
         self.count = _core.reduce("sum", self.values == self.values, [1], True)  # Of those that are not NaN.
         self.size = self.count if skips_nan else self.values.shape[1]  # Of those that are ranked, if none is NaN.
         self._spoilt = self.count == 0 if skips_nan else self.count < self.size
@@ -94,29 +98,39 @@ class _Ordered:
     def at(self, rank: Tensor) -> Tensor:
         return _core.gather("take_along_axis", "broadcast", self.values, rank, 1)
 
-    def shared_at(self, rank: Tensor) -> Tensor:
-        """As at(), but all elements of that value share the gradient."""
-        value = self.at(rank)
-        if value.stop_gradient:
-            return value
-        tied = (self.lines == value) | (self.lines.isnan() & value.isnan())
-        return _core.where(tied, self.lines, -math.inf).max(1, True)
+
+def _middles(call: str, lines: Tensor, count: int, skips_nan: bool) -> tuple[Tensor, Tensor]:
+    """Each row's lower middle value, with a `count` of 2 the upper beside it, and their indices."""
+    if found := _core.pick_ranked(call, lines, 1, _MIDDLES[skips_nan], 0, count):
+        return found
+    ordered = _Ordered(call, lines, skips_nan)
+    ranks = _core.concat([ordered.rank((ordered.size - 1 + upper) // 2) for upper in range(count)], 1)
+    return ordered.at(ranks), _core.gather(call, "broadcast", ordered.indices, ranks, 1)
+
+
+def _shared(lines: Tensor, value: Tensor) -> Tensor:
+    """A value from each row, whose gradient all elements of that value share."""
+    if value.stop_gradient:
+        return value
+    tied = (lines == value) | (lines.isnan() & value.isnan())
+    return _core.where(tied, lines, -math.inf).max(1, True)
 
 
 def _median(call: str, x: Tensor, axis: Integers | None, keepdim: bool, mode: str, skips_nan: bool) -> Any:
     if mode not in ("avg", "min"):
         raise ValueError(f"{call}: mode={mode!r} must be 'avg' or 'min'")
-    ordered = _Ordered(call, x, axis, keepdim, skips_nan)
-    lower = ordered.rank((ordered.size - 1) // 2)
-    if mode == "avg":
-        low, high = (in_wide_floats(call, ordered.shared_at(at)) for at in (lower, ordered.rank(ordered.size // 2)))
-        return _core.reshape(low * 0.5 + high * 0.5, ordered.shape)
-    if axis is None or isinstance(axis, list | tuple):
-        return _core.reshape(ordered.shared_at(lower), ordered.shape)
-    indices = _core.gather(call, "broadcast", ordered.indices, lower, 1)
-    if skips_nan or not x.size:
-        indices = _core.where(ordered.count == 0, -1, indices)
-    return Found(_core.reshape(ordered.at(lower), ordered.shape), _core.reshape(indices, ordered.shape))
+    found = _core.pick_ranked(call, x, axis, _MIDDLES[skips_nan], 0, 1 if keepdim else 0) if mode == "min" else None
+    if found is None:
+        lines, shape = _lines(call, x, axis, keepdim)
+        values, indices = _middles(call, lines, 2 if mode == "avg" else 1, skips_nan)
+        if mode == "avg":
+            low, high = (in_wide_floats(call, _shared(lines, each)) for each in _core.split(values, [1, 1], 1))
+            return _core.reshape(low * 0.5 + high * 0.5, shape)
+        if axis is None or isinstance(axis, list | tuple):
+            return _core.reshape(_shared(lines, values), shape)
+        found = _core.reshape(values, shape), _core.reshape(indices, shape)
+    values, indices = found
+    return Found(values, _core.where(values != values, -1, indices) if skips_nan or not x.size else indices)
 
 
 def _lower_as_in_pytorch(function: Function) -> Function:
@@ -173,7 +187,8 @@ def _quantile(
     shares = [number(each) for each in given] if isinstance(given, list | tuple) else [given]
     if not shares or not all(isinstance(share, int | float) and 0 <= share <= 1 for share in shares):
         raise ValueError(f"{call}: q={given} must be a number from 0 to 1, or a list of those")
-    ordered = _Ordered(call, x, axis, keepdim, skips_nan)
+    lines, shape = _lines(call, x, axis, keepdim)
+    ordered = _Ordered(call, lines, skips_nan)
     position = (ordered.count - 1) * to_tensor(shares, "float64", x.place)
     below, above = _core.floor(position), _core.ceil(position)
     if interpolation in ("linear", "midpoint"):
@@ -185,7 +200,7 @@ def _quantile(
     else:
         rank = {"lower": below, "higher": above, "nearest": _core.rint(position)}[interpolation]
         result = in_wide_floats(call, ordered.at(ordered.rank(astype(rank, "int64"))))
-    shape = [len(shares), *ordered.shape] if len(shares) > 1 else ordered.shape
+    shape = [len(shares), *shape] if len(shares) > 1 else shape
     return _core.reshape(_core.contiguous(_core.transpose(rounded_like(result, x), [1, 0])), shape)
 
 

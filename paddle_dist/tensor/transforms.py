@@ -17,8 +17,12 @@ if TYPE_CHECKING:
 
 # The name under which the other direction has the same scale.
 _OPPOSITE = {"backward": "forward", "ortho": "ortho", "forward": "backward"}
+# The power of the length that scales the forward transform, and the inverse.
+_POWERS = {"backward": (0, -1), "ortho": (-0.5, -0.5), "forward": (-1, 0)}
 # Elements from which threads, and sparing a copy, repay their cost.
 _LARGE = 1 << 15
+# Multiplications that take about as long as a call to SciPy does.
+_PRODUCTS = 1 << 17
 # CuPy keeps 16 plans, each with a work area of about its input's size, which empty_cache() cannot give back.
 _PLAN_BYTES = 1 << 30
 # The real and the complex dtype of each one's precision.
@@ -41,6 +45,10 @@ def _prepared(
     shape = checked(call, x).shape
     if norm not in _OPPOSITE:
         raise ValueError(f"{call}: norm={norm!r} must be 'backward', 'ortho' or 'forward'")
+    if s is None and type(axes) is int and x.dtype in _KINDS:  # The usual call, in fewer steps.
+        axis = axis_in(call, axes, len(shape))
+        if (size := 2 * (shape[axis] - 1) if halved else shape[axis]) > 0:
+            return x, [axis], [size]
     given = None if s is None else integers(s)
     named = range(-len(shape if given is None else given), 0) if axes is None else integers(axes)
     chosen, sizes = [], []
@@ -61,6 +69,22 @@ def _prepared(
         for axis, size in zip(chosen, sizes, strict=True):
             x = resized(x, axis, size // 2 + 1 if halved and axis == chosen[-1] else size)
     return x, chosen, sizes
+
+
+def _is_short(x: Tensor, sizes: list[int]) -> bool:
+    """Whether a product with the transform's matrix is quicker than SciPy. Its cost grows with the length."""
+    longest = max(sizes)
+    return x._device < 0 and (longest <= 32 or (longest <= 128 and x.size * longest <= _PRODUCTS))
+
+
+def _by_matrices(call: str, function: str, x: Tensor, axes: list[int], sizes: list[int], norm: str) -> Tensor:
+    inverse = function[0] == "i"
+    power, last = _POWERS[norm][inverse], len(axes) - 1
+    # Real values come in before the other axes are done, and go out after them.
+    for at in range(last + 1) if function == "irfftn" else range(last, -1, -1):
+        kind = function if at == last else "ifftn" if inverse else "fftn"
+        x = _core.short_fourier(call, kind, x, axes[at], sizes[at], sizes[at] ** power)
+    return x
 
 
 def _by_scipy(fft: Any, function: str, values: Any, out: Any, axes: Sequence[int], norm: str) -> Any:
@@ -121,6 +145,8 @@ def _transform(
     norm: str,
     gradient: Callable[[Tensor], Tensor],
 ) -> Tensor:
+    if _is_short(x, sizes):
+        return _by_matrices(call, function, x, axes, sizes, norm)
     shape = x.shape
     shape[axes[-1]] = sizes[-1] // 2 + 1 if function == "rfftn" else sizes[-1]
     blanks = [(shape, _KINDS[x.dtype][function != "irfftn"])]

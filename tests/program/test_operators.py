@@ -21,14 +21,14 @@ PINNED = Path(__file__).parents[1] / "files" / "operators.txt"
 NO_STEPS = """add_accumulated_hook add_grad_hook after_backward attach_function autocast_names await_prefetch axes_of
 axis_in backward backward_id become begin_gpu_span begin_span choose_edges close_ledger compress_keys
 count_rearrangement count_write cpu_instruction_set cpu_threads cuda_info data_ptr drop_refiller empty_cache end_span
-exposed_data_ptr fill_storage find_keys from_dlpack gpu_count gpu_properties graph_counts group_keys has_refiller
-host_call integers is_grad_enabled is_recording item leaf_id leaves_behind ledger_account ledger_time library_call
-memory_stats node_of number open_ledger place plan_counts prefetch read read_into rearrangements rebind refill register
-register_count release_storage renewable_update renumber repeatable_modes reset_peak_memory retain_grads run_owners
-run_recorded same_storage segment_of set_autocast set_check_finite set_cpu_threads set_data set_deterministic
-set_grad_buffer set_grad_enabled set_interceptor set_least_compiled set_refiller set_saved_hooks set_segment
-set_shape_only split_keys start_trace stop_trace stream synchronize tape_is_spent to_dlpack tolist traces_gpu update
-window_keys"""
+exposed_data_ptr factorize fill_storage find_keys from_dlpack gpu_count gpu_properties graph_counts group_keys
+has_refiller host_call integers is_grad_enabled is_recording item leaf_id leaves_behind ledger_account ledger_time
+library_call memory_stats node_of number open_ledger pick_ranked place plan_counts prefetch read read_into
+rearrangements rebind refill register register_count release_storage renewable_update renumber repeatable_modes
+reset_peak_memory retain_grads run_owners run_recorded same_storage segment_of set_autocast set_check_finite
+set_cpu_threads set_data set_deterministic set_grad_buffer set_grad_enabled set_interceptor set_least_compiled
+set_refiller set_saved_hooks set_segment set_shape_only short_fourier split_keys start_trace stop_trace stream
+synchronize tally tape_is_spent to_dlpack tolist traces_gpu update window_keys"""
 # They take objects, and are reached only through public functions, which are steps.
 BEHIND_PUBLIC = "max_pool resample viterbi"
 # Each row has an in-place form, and no code calls these.

@@ -18,6 +18,22 @@ if TYPE_CHECKING:
     from paddle_dist.tensor.tensor import Tensor
 
 NARROW = (dtype.FLOAT16, dtype.BFLOAT16)
+_WIDE = (dtype.FLOAT32, dtype.FLOAT64)
+# The kernels that the core has for the CPU, by its names.
+_IN_CORE: dict[object, str] = {
+    kernels.cholesky: "cholesky",
+    kernels.cofactors: "cofactors",
+    kernels.det: "det",
+    kernels.eigh: "eigh",
+    kernels.inverse: "solve",
+    kernels.qr: "qr",
+    kernels.slogdet: "det",
+    kernels.solve: "solve",
+    kernels.svd: "svd",
+    kernels.svdvals: "svd",
+}
+# Elements of a matrix from which LAPACK's work space may not fit its 32-bit integers, as SciPy knows to check.
+_HUGE = 1 << 28
 
 
 def precise(function: Function) -> Function:
@@ -58,8 +74,29 @@ def compute(
     blanks: Sequence[library.Blank],
     gradient: library.Gradient | None = None,
 ) -> list[Tensor]:
-    """library.compute(), for the functions of `kernels`."""
-    return library.compute(call, functools.partial(kernels.run, call, kernel), inputs, blanks, gradient)
+    """library.compute(), for the functions of `kernels`. The core takes those that it does better."""
+    function = kernel.func if type(kernel) is functools.partial else kernel
+    kind = _IN_CORE.get(function)
+    if kind is None or not _suits_core(kind, inputs[0]):
+        return library.compute(call, functools.partial(kernels.run, call, kernel), inputs, blanks, gradient)
+    results = _core.factorize(call, kind, inputs, blanks, kernels.FAILURES.get(function, kernels.NO_CONVERGENCE))
+    if gradient and (needs_grad(inputs[0]) or needs_grad(inputs[-1])):
+        return library.with_history(call, gradient, list(inputs), results)
+    return results
+
+
+def _suits_core(kind: str, x: Tensor) -> bool:
+    size = x.size
+    if x._device >= 0 or not size or x.dtype in NARROW:
+        return False
+    if kind == "cofactors":
+        return x.shape[-1] <= _core.lane_rows and not x.dtype.is_complex
+    if size < kernels.THREADED:
+        return True
+    # But for QR, the core gives each matrix one thread.
+    each = x.shape[-1] * x.shape[-2]
+    shared = size >= each * _core.cpu_threads() or (kind == "qr" and not x.dtype.is_complex)
+    return each < kernels.THREADED or (shared and each < _HUGE)
 
 
 def check_inexact(call: str, x: Tensor) -> None:
@@ -70,7 +107,8 @@ def check_inexact(call: str, x: Tensor) -> None:
 
 def matrices(call: str, x: Tensor) -> tuple[list[int], int, int]:
     """The shape of the batch, and the numbers of rows and columns."""
-    check_inexact(call, x)
+    if not isinstance(x, _core.TensorBase) or x.dtype not in _WIDE:
+        check_inexact(call, x)
     if x.ndim < 2:
         raise ValueError(f"{call}: it needs a matrix or a batch of them, and got shape {x.shape}")
     *batch, rows, columns = x.shape

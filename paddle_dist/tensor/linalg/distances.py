@@ -33,21 +33,24 @@ def dist(x: Tensor, y: Tensor, p: float = 2, name: str | None = None) -> Tensor:
     return vector_norms("dist", named("dist", _core.subtract, x, y), order_of("dist", p), None, False)
 
 
-def _euclidean(xp: Any, x: Any, y: Any) -> Any:
-    """From |x|^2 + |y|^2 - 2 x.y, which cancels for near points: those pairs are computed again, directly."""
-    centre = y.mean(-2, keepdims=True)
+def _euclidean(call: str, x: Tensor, y: Tensor) -> Tensor:
+    """From |x|^2 + |y|^2 - 2 x.y, about the centre of `y`."""
+    centre = y.mean(-2, keepdim=True)
     first, second = x - centre, y - centre
-    lengths = (first * first).sum(-1, keepdims=True)
-    others = (second * second).sum(-1, keepdims=True)
-    first = xp.concatenate([first * -2, lengths, xp.ones_like(lengths)], -1)
-    squares = first @ xp.concatenate([second, xp.ones_like(others), others], -1).swapaxes(-1, -2)
+    lengths, others = (_core.reduce("norm", each, [-1], True).square_() for each in (first, second))
+    squares = _core.matmul(first, second.multiply_(-2), False, True).add_(lengths).add_(others.mT)
+    return library.compute(call, _roots, [x, y, lengths, squares], [(squares.shape, x.dtype)], fills=True)[0]
+
+
+def _roots(xp: Any, x: Any, y: Any, lengths: Any, squares: Any, out: Any) -> None:
+    """That sum cancels for near points, so those pairs are computed again, directly."""
+    xp.sqrt(squares, out=out)
     near = xp.flatnonzero(~(squares > lengths / 16))
     step = max((_GPU_BLOCK if library.is_cupy(xp) else _CPU_BLOCK) // x.shape[-1], 1)
     for start in range(0, len(near), step):
         *batch, row, column = at = xp.unravel_index(near[start : start + step], squares.shape)
         differences = x[*batch, row] - y[*batch, column]
-        squares[at] = (differences * differences).sum(-1)
-    return xp.sqrt(squares, out=squares)
+        out[at] = xp.sqrt((differences * differences).sum(-1))
 
 
 def _by_coordinate(x: Tensor, y: Tensor) -> Tensor:
@@ -96,7 +99,7 @@ def _euclidean_gradient(call: str, x: Tensor, y: Tensor, distances: Tensor, grad
 
 
 def _distances(call: str, x: Tensor, y: Tensor, p: float, mode: str) -> Tensor:
-    (first, count, depth), (second, others, other_depth) = matrices(call, x), matrices(call, y)
+    (first, _, depth), (second, others, other_depth) = matrices(call, x), matrices(call, y)
     if x.dtype.is_complex or y.dtype.is_complex:
         raise TypeError(f"{call}: the points must be real; as_real() gives the parts of complex numbers")
     if depth != other_depth:
@@ -105,7 +108,7 @@ def _distances(call: str, x: Tensor, y: Tensor, p: float, mode: str) -> Tensor:
         )
     if (p := order_of(call, p)) < 0:
         raise ValueError(f"{call}: p must be at least 0, not {p}")
-    batch, (x, y) = first, alike(x, y)
+    x, y = alike(x, y)
     if first != second:
         batch = common_shape(call, [first, second])
         x, y = in_batch(x, batch), in_batch(y, batch)
@@ -122,14 +125,15 @@ def _distances(call: str, x: Tensor, y: Tensor, p: float, mode: str) -> Tensor:
             for_y = for_y - part.sum(-3)
         return [_core.concat(for_x, -2), for_y]
 
-    if by_product and (depth > _FEW_COORDINATES or mode == _MODES[1]):
-        return compute(call, _euclidean, [x, y], [([*batch, count, others], x.dtype)], gradient)[0]
+    taped = needs_grad(x) or needs_grad(y)
+    a, b = (x.detach(), y.detach()) if taped else (x, y)
     if by_product:
-        result = _by_coordinate(x.detach(), y.detach())
+        result = _euclidean(call, a, b) if depth > _FEW_COORDINATES or mode == _MODES[1] else _by_coordinate(a, b)
+    elif x.size * others <= _FEW:
+        result = measured(_core.unsqueeze(a, -2) - _core.unsqueeze(b, -3), p, [-1], False)
     else:
-        parts = [measured(_differences(x.detach(), y.detach(), rows), p, [-1], False) for rows in _blocks(x, y)]
-        result = parts[0] if len(parts) == 1 else _core.concat(parts, -2)
-    return library.with_history(call, gradient, [x, y], [result])[0] if needs_grad(x) or needs_grad(y) else result
+        result = _core.concat([measured(_differences(a, b, rows), p, [-1], False) for rows in _blocks(x, y)], -2)
+    return library.with_history(call, gradient, [x, y], [result])[0] if taped else result
 
 
 @op(x1="x", x2="y")

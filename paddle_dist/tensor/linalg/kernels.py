@@ -1,8 +1,8 @@
 """The factorizations, on batches of NumPy's or CuPy's arrays.
 
-NumPy loops over a batch in C, but computes float32 in float64. SciPy keeps float32, but takes one matrix a call. So on
-the CPU batches of small matrices go to NumPy and large matrices to SciPy. A single small one goes straight to SciPy's
-LAPACK, in float64 as well, since the checks in either library's functions take several times as long as the work.
+On the CPU the core has most of them too, and common.py sends here only what needs SciPy's threads, or several steps.
+NumPy loops over a batch in C, but computes float32 in float64. SciPy keeps float32, but takes one matrix a call. So
+batches of small matrices go to NumPy, and large matrices to SciPy.
 """
 
 from __future__ import annotations
@@ -18,12 +18,12 @@ from typing import Any
 from paddle_dist import _core
 from paddle_dist.tensor.lazy_numpy import np
 from paddle_dist.tensor.library import is_cupy, scipy
-from paddle_dist.tensor.linalg import minors, series
+from paddle_dist.tensor.linalg import series
 
 # Elements of a matrix from which its arithmetic outweighs a call from Python. BLAS starts no threads below that.
 _LARGE = 1024
 # And from which threads repay their cost. They wait by spinning, so on shared cores they can be a hundred times slower.
-_THREADED = 1 << 18
+THREADED = 1 << 18
 
 
 class _NotFinite(Exception):
@@ -39,13 +39,13 @@ def run(call: str, kernel: Callable[..., Any], xp: Any, *arrays: Any) -> Any:
         for a in arrays:
             if _large(xp, a):
                 size = sum(math.prod(each.shape[-2:]) for each in arrays)
-                with _threads(_core.cpu_threads() if size >= _THREADED else 1):
+                with _threads(_core.cpu_threads() if size >= THREADED else 1):
                     return kernel(xp, *arrays)
         return kernel(xp, *arrays)
     except _NotFinite:
         raise ValueError(f"{call}: the input holds NaN or infinity; find them with isfinite()") from None
     except np.linalg.LinAlgError:
-        reason = _FAILURES.get(getattr(kernel, "func", kernel), "the iteration did not converge; try float64")
+        reason = FAILURES.get(getattr(kernel, "func", kernel), NO_CONVERGENCE)
         raise ValueError(f"{call}: for the input of shape {list(arrays[0].shape)}, {reason}") from None
 
 
@@ -72,30 +72,9 @@ def _large(xp: Any, a: Any) -> bool:
     return a.size >= _LARGE and not is_cupy(xp) and math.prod(a.shape[-2:]) >= _LARGE
 
 
-def _single(xp: Any, a: Any) -> bool:
-    """Whether it is one small matrix on the CPU."""
-    return a.ndim == 2 and 0 < a.size < _LARGE and not is_cupy(xp)
-
-
 @functools.cache
 def _lapack(name: str, kind: Any) -> Any:
     return scipy(np, "linalg").get_lapack_funcs(name, dtype=kind)
-
-
-@functools.cache
-def _in_double(name: str, kind: Any) -> Any:
-    """The routine for float64 or complex128, which converts what it is given."""
-    return _lapack(name, np.promote_types(kind, "float64"))
-
-
-@functools.cache
-def _small_identity(size: int) -> Any:
-    return np.eye(size)
-
-
-@functools.lru_cache(64)
-def _below_diagonal(shape: tuple[int, int]) -> Any:
-    return np.tri(*shape, -1, bool)
 
 
 def _each(xp: Any, function: Callable[..., Any], *arrays: Any) -> list[Any]:
@@ -134,59 +113,23 @@ def _many_small(xp: Any, a: Any) -> bool:
     return not _large(xp, a) and math.prod(a.shape[:-2]) > (1 if is_cupy(xp) else 16) * a.shape[-1]
 
 
-def _many_tiny(a: Any) -> bool:
-    """Whether such steps beat even NumPy's loop over LAPACK."""
-    return bool(a.shape[-1] <= 6 and math.prod(a.shape[:-2]) >= 1024)
-
-
 def cholesky(xp: Any, a: Any) -> Any:
-    if _single(xp, a):
-        return _checked(*_in_double("potrf", a.dtype)(a, True))[0]
-    if _large(xp, a):
-        return _each(xp, lambda one: _checked(*_lapack("potrf", a.dtype)(one.T, lower=False)), a)[0].swapaxes(-1, -2)
-    if is_cupy(xp) or not _many_tiny(a):
+    if not _large(xp, a):
         return xp.linalg.cholesky(a)
-    work = _batch_last(xp, a)
-    for at in range(len(work)):
-        column = work[at:, at]
-        if (column[0].real <= 0).any():
-            raise np.linalg.LinAlgError
-        column[0] = column[0].real
-        column /= xp.sqrt(column[0].real)
-        work[at, at + 1 :] = 0
-        work[at + 1 :, at + 1 :] -= column[1:, None] * column[1:].conj()
-    return _batch_first(xp, work, a.shape)
+    return _each(xp, lambda one: _checked(*_lapack("potrf", a.dtype)(one.T, lower=False)), a)[0].swapaxes(-1, -2)
 
 
 def solve(xp: Any, a: Any, b: Any) -> Any:
     def single(one: Any, side: Any) -> Any:
         return _checked(*_lapack("getrs", a.dtype)(*_checked(*_lapack("getrf", a.dtype)(one)), side))
 
-    if _single(xp, a):
-        return _checked(*_in_double("gesv", a.dtype)(a, b))[2]
-    if _large(xp, a):
-        return _each(xp, single, a, b)[0]
-    if is_cupy(xp) or not _many_tiny(a):
-        return xp.linalg.solve(a, b)
-    size, both = a.shape[-1], xp.concatenate([_batch_last(xp, a), _batch_last(xp, b)], 1)
-    _eliminate(xp, both, True)
-    if not both[:, :size].diagonal().all():
-        raise np.linalg.LinAlgError
-    return _batch_first(xp, _substitute_rows(both[:, :size], both[:, size:], True, False), b.shape)
+    return _each(xp, single, a, b)[0] if _large(xp, a) else xp.linalg.solve(a, b)
 
 
 def inverse(xp: Any, a: Any) -> Any:
-    if _single(xp, a):
-        return solve(xp, a, _small_identity(len(a)))
-    return minors.inverse(a, _inverse) if minors.suit(xp, a) else _inverse(xp, a)
-
-
-def _inverse(xp: Any, a: Any) -> Any:
-    if is_cupy(xp) or not (_large(xp, a) or _many_tiny(a)):
+    if not _large(xp, a):
         return xp.linalg.inv(a)
     ones = xp.broadcast_to(xp.eye(a.shape[-1], dtype=a.dtype).T, a.shape)
-    if not _large(xp, a):
-        return solve(xp, a, ones)
     # LAPACK reads by columns, so the transposes spare two reordering copies.
     return solve(xp, a.swapaxes(-1, -2), ones).swapaxes(-1, -2)
 
@@ -278,10 +221,6 @@ def slogdet(xp: Any, a: Any) -> tuple[Any, Any]:
 
 
 def det(xp: Any, a: Any) -> Any:
-    return minors.det(a, _det) if minors.suit(xp, a) else _det(xp, a)
-
-
-def _det(xp: Any, a: Any) -> Any:
     if not _large(xp, a):
         return xp.linalg.det(a)
     sign, logarithm = slogdet(xp, a)
@@ -290,10 +229,6 @@ def _det(xp: Any, a: Any) -> Any:
 
 def cofactors(xp: Any, a: Any) -> Any:
     """Their conjugates, which are the determinant's gradient."""
-    return minors.cofactors(a, _cofactors) if minors.suit(xp, a) else _cofactors(xp, a)
-
-
-def _cofactors(xp: Any, a: Any) -> Any:
     with contextlib.suppress(np.linalg.LinAlgError):
         volume = det(xp, a)[..., None, None]
         result = (volume * inverse(xp, a).swapaxes(-1, -2)).conj()
@@ -308,11 +243,6 @@ def _cofactors(xp: Any, a: Any) -> Any:
 
 
 def qr(xp: Any, a: Any, *, mode: str) -> Any:
-    if _single(xp, a) and (mode != "complete" or len(a) <= a.shape[1]):
-        packed, scales, _ = _checked(*_in_double("geqrf", a.dtype)(a))
-        r = packed[: len(scales)].copy()
-        np.putmask(r, _below_diagonal(r.shape), 0)
-        return r if mode == "r" else (_checked(*_in_double("orgqr", a.dtype)(packed[:, : len(r)], scales))[0], r)
     if not _large(xp, a):
         return xp.linalg.qr(a, mode)
     form = {"reduced": "economic", "complete": "full", "r": "raw"}[mode]
@@ -322,17 +252,13 @@ def qr(xp: Any, a: Any, *, mode: str) -> Any:
 
 
 def svd(xp: Any, a: Any, *, full: bool = False) -> Any:
-    if _single(xp, _finite(xp, a)):
-        return _checked(*_in_double("gesdd", a.dtype)(a, True, full))
-    if not _large(xp, a):
+    if not _large(xp, _finite(xp, a)):
         return xp.linalg.svd(a, full)
     return _each(xp, lambda one: scipy(xp, "linalg").svd(one, full, check_finite=False), a)
 
 
 def svdvals(xp: Any, a: Any) -> Any:
-    if _single(xp, _finite(xp, a)):
-        return _checked(*_in_double("gesdd", a.dtype)(a, False))[1]
-    if not _large(xp, a):
+    if not _large(xp, _finite(xp, a)):
         return xp.linalg.svd(a, compute_uv=False)
     return _each(xp, lambda one: [scipy(xp, "linalg").svdvals(one, check_finite=False)], a)[0]
 
@@ -341,9 +267,6 @@ def eigh(xp: Any, a: Any, *, vectors: bool) -> Any:
     """Reads the lower triangle."""
     if not _all_finite(xp, a):
         _finite(xp, xp.tril(a))
-    if _single(xp, a):
-        found = _checked(*_in_double("heevd" if a.dtype.kind == "c" else "syevd", a.dtype)(a, vectors, True))
-        return found if vectors else found[0]
     if not _large(xp, a):
         return (xp.linalg.eigh if vectors else xp.linalg.eigvalsh)(a)
     solver = functools.partial(scipy(xp, "linalg").eigh, check_finite=False, driver="evd")
@@ -410,7 +333,8 @@ def exponential(xp: Any, a: Any, *direction: Any) -> Any:
 
 
 _SINGULAR = "a matrix is singular, and has no inverse; pinv() and lstsq() take such matrices"
-_FAILURES: dict[object, str] = {
+NO_CONVERGENCE = "the iteration did not converge; try float64"
+FAILURES: dict[object, str] = {
     cholesky: "a matrix is not positive definite; if rounding made it so, add a little to its diagonal",
     inverse: _SINGULAR,
     solve: _SINGULAR,

@@ -30,6 +30,7 @@ __all__ = [
 ]  # fmt: skip
 
 _DIGITS = {"float16": 11, "bfloat16": 8, "float32": 24, "float64": 53}
+_FLOAT64, _INT64 = DType.FLOAT64, DType.INT64  # An enum is slow to look in.
 
 
 @functools.cache
@@ -44,13 +45,15 @@ def _whole_numbers(call: str, dtype: DType) -> range:
 
 
 def _below(count: int, shape: Integers, device: int) -> Tensor:
-    return _core.cast(tensors.draw("uniform", shape, DType.FLOAT64, device, count), DType.INT64)
+    return _core.cast(tensors.draw("uniform", shape, _FLOAT64, device, count), _INT64)
 
 
 def _integers(call: str, low: int, high: int | None, shape: Integers, dtype: DType, device: int) -> Tensor:
     low, high = (0, operator.index(low)) if high is None else (operator.index(low), operator.index(high))
     fitting = _whole_numbers(call, dtype)
-    if not low < high <= low + 2**63 or not ((low in fitting and high - 1 in fitting) or dtype.is_floating_point):
+    if not low < high <= low + 2**63 or not (
+        (fitting.start <= low and high <= fitting.stop) or dtype.is_floating_point
+    ):
         raise ValueError(f"{call}: it cannot draw {dtype.label} from low={low} to high={high}")
 
     if high - low <= 2**32:  # With 53 random bits, the chances then differ by under one part in a million.
@@ -72,7 +75,7 @@ def randint(
     name: str | None = None,
 ) -> Tensor:
     """Uniform integers from `low` up to but not including `high`; with one bound, from 0."""
-    return _integers("randint", low, high, shape, to_dtype(dtype) if dtype else DType.INT64, current())
+    return _integers("randint", low, high, shape, to_dtype(dtype) if dtype else _INT64, current())
 
 
 @op
@@ -81,7 +84,7 @@ def randint_like(
 ) -> Tensor:
     """As randint(), in the shape and on the device of `x` and, by default, in its dtype."""
     kind = to_dtype(dtype or x.dtype)
-    drawn = _integers("randint_like", low, high, x.shape, DType.INT64 if kind is DType.BOOL else kind, x._device)
+    drawn = _integers("randint_like", low, high, x.shape, _INT64 if kind is DType.BOOL else kind, x._device)
     return drawn.astype(kind)
 
 
@@ -109,7 +112,7 @@ def randperm(
     kind = to_dtype(dtype)
     if not 0 <= (n := operator.index(n)) <= _whole_numbers("randperm", kind).stop:
         raise ValueError(f"randperm: n={n} must be 0 or more, and its numbers must fit in {kind.label}")
-    keys = tensors.draw("uniform", [n], DType.FLOAT64, device_for(device, out, pin_memory))
+    keys = tensors.draw("uniform", [n], _FLOAT64, device_for(device, out, pin_memory))
     order = _core.argsort("randperm", keys, 0, False)
     return delivered("randperm", as_dtype(order, kind), out, requires_grad, pin_memory)
 
@@ -119,26 +122,26 @@ def _overall(kind: Literal["sum", "min", "max"], x: Tensor) -> float:
 
 
 def _trials(call: str, x: Tensor, p: float | Tensor) -> Tensor:
-    if not is_tensor(p):
-        if not 0 <= p <= 1:
-            raise ValueError(f"{call}: probabilities must be from 0 to 1")
-    elif p is not x:
+    if is_tensor(p):
         p = named(call, _core.broadcast_to, p, x.shape)
-    return _core.cast(tensors.draw("uniform", x.shape, DType.FLOAT64, x._device) < p, x.dtype)
+    elif not 0 <= p <= 1:
+        raise ValueError(f"{call}: probabilities must be from 0 to 1")
+    return _successes(x, p)
+
+
+def _successes(x: Tensor, p: float | Tensor) -> Tensor:
+    return _core.cast(tensors.draw("uniform", x.shape, _FLOAT64, x._device) < p, x.dtype)
 
 
 @op
 def bernoulli(x: Tensor, p: float | None = None, name: str | None = None) -> Tensor:
     """1 with the probability that each element gives, or with `p`, and otherwise 0."""
+    if p is not None:
+        return _trials("bernoulli", x, p)
     # On a GPU the check would wait for the device.
-    if (
-        p is None
-        and x._device == CPU
-        and x.size
-        and not (x._shape_only or 0 <= _overall("min", x) <= _overall("max", x) <= 1)
-    ):
+    if x._device == CPU and x.size and not (x._shape_only or 0 <= _overall("min", x) <= _overall("max", x) <= 1):
         raise ValueError("bernoulli: probabilities must be from 0 to 1")
-    return _trials("bernoulli", x, x if p is None else p)
+    return _successes(x, x)
 
 
 @op
@@ -161,7 +164,7 @@ def poisson(x: Tensor, name: str | None = None) -> Tensor:
     """For each element, a Poisson count with that mean, in the same dtype. Its gradient is zero."""
     if not checked("poisson", x).dtype.is_floating_point:
         raise TypeError(f"poisson: it needs a floating-point tensor, and got {x.dtype.label}")
-    exact = _core.poisson_counts(as_dtype(x, DType.FLOAT64), tensors.key(x._device))
+    exact = _core.poisson_counts(as_dtype(x, _FLOAT64), tensors.key(x._device))
     if not exact._shape_only and math.isnan(_overall("sum", exact)):
         raise ValueError("poisson: it needs means from 0 to 2^62")
     counts = as_dtype(exact, x.dtype)

@@ -64,6 +64,8 @@ def kthvalue(x: Tensor, k: int, axis: int | None = None, keepdim: bool = False, 
     size = x.shape[axis] if x.ndim else 1
     if not 1 <= k <= size:
         raise ValueError(f"kthvalue: k={k} must be from 1 to {size}, the size of axis {axis} of shape {x.shape}")
+    if found := _core.pick_ranked("kthvalue", x, axis, "given", k - 1, 1 if keepdim else 0):
+        return _found(found)
     last = (*(slice(None),) * axis, slice(-1, None) if keepdim else -1) if x.ndim else ()
     return _found(_core.cast(each[last], each.dtype) for each in _core.sort("kthvalue", x, axis, k, False))
 
