@@ -12,6 +12,7 @@
 #include <map>
 #include <mutex>
 #include <string>
+#include <utility>
 #include <vector>
 
 #define SIMULATED_DRIVER
@@ -56,6 +57,15 @@ struct Barrier {
   }
 };
 
+// Where a fiber goes on. swapcontext() would make a system call at each switch, and take most of the tests' time.
+using Place = void* [5];
+
+[[noreturn, gnu::noinline]] void go_to(Place& place) { __builtin_longjmp(place, 1); }
+
+[[gnu::noinline]] void switch_fibers(Place& from, Place& to) {
+  if (!__builtin_setjmp(from)) go_to(to);
+}
+
 // The block that is running.
 struct {
   void (*kernel)(void*);
@@ -63,7 +73,8 @@ struct {
   unsigned threads, started;
   Barrier all, warps[kMaxThreads / 32];
   char mail[2][kMaxThreads][8];
-  ucontext_t scheduler, fibers[kMaxThreads];
+  bool made[kMaxThreads];
+  Place scheduler, starts[kMaxThreads], fibers[kMaxThreads];
   struct Waiting {
     Barrier* barrier;
     unsigned generation;
@@ -76,11 +87,11 @@ void wait_at(Barrier& barrier) {
   block.waiting[thread] = {&barrier, barrier.generation};
   ++barrier.arrived;
   barrier.open_if_full();
-  swapcontext(&block.fibers[thread], &block.scheduler);
+  switch_fibers(block.fibers[thread], block.scheduler);
 }
 
 // One fiber runs thread after thread, until one of them has to wait.
-void run_threads() {
+[[gnu::noinline]] void run_threads() {
   for (unsigned thread = block.started; thread == block.started && thread < block.threads; ++thread) {
     threadIdx.x = block.started++;
     block.kernel(block.params);
@@ -88,17 +99,28 @@ void run_threads() {
   }
 }
 
+// This stays at the bottom of its stack for good, so the fiber can be started again and again.
+void await_starts() {
+  if (__builtin_setjmp(block.starts[block.started])) run_threads();
+  go_to(block.scheduler);
+}
+
+[[gnu::noinline]] void make_fiber() {
+  ucontext_t context;
+  getcontext(&context);
+  context.uc_stack = {.ss_sp = block.stacks[block.started], .ss_size = kStackBytes};
+  context.uc_link = nullptr;
+  makecontext(&context, await_starts, 0);
+  if (!__builtin_setjmp(block.scheduler)) setcontext(&context);
+}
+
 bool run_block() {
   block.started = 0;
   block.all = {block.threads};
   for (Barrier& warp : block.warps) warp = {32};
   while (block.started < block.threads) {
-    ucontext_t start;
-    getcontext(&start);
-    start.uc_stack = {.ss_sp = block.stacks[block.started], .ss_size = kStackBytes};
-    start.uc_link = &block.scheduler;
-    makecontext(&start, run_threads, 0);
-    swapcontext(&block.scheduler, &start);
+    if (!std::exchange(block.made[block.started], true)) make_fiber();
+    switch_fibers(block.scheduler, block.starts[block.started]);
   }
   // Each warp runs as far ahead as it can, which is how a missing barrier shows.
   for (bool moved = true; moved;) {
@@ -110,7 +132,7 @@ bool run_block() {
         if (!barrier || barrier->generation == generation) continue;
         barrier = nullptr;
         threadIdx.x = thread;
-        swapcontext(&block.scheduler, &block.fibers[thread]);
+        switch_fibers(block.scheduler, block.fibers[thread]);
         moved = warp_moved = true;
       }
       warp -= warp_moved;
