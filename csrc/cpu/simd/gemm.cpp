@@ -28,8 +28,7 @@ template <class T, bool pairs, int rows, int vectors>
     }
   }
 
-  i64 left = g.k;
-  do {
+  const auto add_term = [&](auto& into) __attribute__((always_inline)) {
     Vec<T> row[vectors];
 #pragma GCC unroll 8
     for (int v = 0; v < vectors; ++v) row[v] = load(b + v * kLanes<T>);
@@ -37,10 +36,26 @@ template <class T, bool pairs, int rows, int vectors>
     for (int r = 0; r < rows; ++r) {
       const Vec<T> factor = splat(a[r * a_row]);
 #pragma GCC unroll 8
-      for (int v = 0; v < vectors; ++v) add_products<pairs>(sums[r][v], factor, row[v]);
+      for (int v = 0; v < vectors; ++v) add_products<pairs>(into[r][v], factor, row[v]);
     }
     a += a_step;
     b += b_step;
+  };
+  i64 left = g.k;
+  // One row has too few sums to keep the multipliers busy, so its terms are dealt out to several.
+  if (constexpr int ways = vectors <= 2 ? 4 : 2; rows == 1 && left >= 32) {
+    Vec<T> dealt[ways][rows][vectors];
+#pragma GCC unroll 8
+    for (int at = 0; at < ways * vectors; ++at) dealt[at / vectors][0][at % vectors] = Vec<T>{};
+    for (; left > ways; left -= ways) {
+#pragma GCC unroll 4
+      for (auto& part : dealt) add_term(part);
+    }
+#pragma GCC unroll 8
+    for (int at = 0; at < ways * vectors; ++at) sums[0][at % vectors] += dealt[at / vectors][0][at % vectors];
+  }
+  do {
+    add_term(sums);
   } while (--left);
 
   const auto finish = [&](auto end) __attribute__((always_inline)) {
