@@ -1,6 +1,6 @@
 """Times Model.fit beside Paddle's, and beside loops written by hand, ours and PyTorch's.
 
-    python benchmarks/fit.py mlp cnn [--peer-python PYTHON]
+    python benchmarks/fit.py mlp cnn [--batch 32] [--peer-python PYTHON]
 
 Each trains on the same samples from the same weights, loads through its own DataLoader, and keeps a running accuracy.
 """
@@ -19,7 +19,7 @@ import compare
 import numpy as np
 import workloads as w
 
-SAMPLES, BATCH, RATE = 2048, 32, 0.01
+STEPS, RATE = 64, 0.01
 CONTENDERS = {"fit": "paddle_dist", "our loop": "paddle_dist", "Paddle's fit": "paddle", "PyTorch's loop": "torch"}
 
 
@@ -41,14 +41,14 @@ def network(package: Any, kind: str) -> Any:
     return net
 
 
-def epoch_of(name: str, package: Any, net: Any) -> Callable[[], None]:
+def epoch_of(name: str, package: Any, net: Any, batch: int) -> Callable[[], None]:
     rng, is_torch = np.random.default_rng(1), package.__name__ == "torch"
-    images, labels = rng.random((SAMPLES, 1, 16, 16), np.float32), rng.integers(0, 10, (SAMPLES, 1))
+    images, labels = rng.random((STEPS * batch, 1, 16, 16), np.float32), rng.integers(0, 10, (STEPS * batch, 1))
     loading = package.utils.data if is_torch else package.io
 
     class Samples(loading.Dataset):  # type: ignore[name-defined, misc]
         def __len__(self) -> int:
-            return SAMPLES
+            return len(labels)
 
         def __getitem__(self, index: int) -> Any:
             return images[index], labels[index]
@@ -61,12 +61,12 @@ def epoch_of(name: str, package: Any, net: Any) -> Callable[[], None]:
     if name.endswith("fit"):
         model = package.Model(net)
         model.prepare(optimizer, loss, package.metric.Accuracy())
-        return lambda: model.fit(Samples(), batch_size=BATCH, shuffle=False)
+        return lambda: model.fit(Samples(), batch_size=batch, shuffle=False)
     clear = optimizer.zero_grad if is_torch else optimizer.clear_grad
 
     def epoch() -> None:
         hits = 0
-        for x, y in loading.DataLoader(Samples(), batch_size=BATCH):
+        for x, y in loading.DataLoader(Samples(), batch_size=batch):
             scores, y = net(x), y.flatten()
             loss(scores, y).backward()
             optimizer.step()
@@ -76,10 +76,10 @@ def epoch_of(name: str, package: Any, net: Any) -> Callable[[], None]:
     return epoch
 
 
-def measure(name: str, kind: str, seconds: float) -> None:
+def measure(name: str, kind: str, batch: int, seconds: float) -> None:
     package = importlib.import_module(CONTENDERS[name])
     net = network(package, kind)
-    epoch, times = epoch_of(name, package, net), list[float]()
+    epoch, times = epoch_of(name, package, net, batch), list[float]()
     with contextlib.redirect_stdout(io.StringIO()):
         epoch()
         result = float(next(iter(net.parameters())).detach().abs().sum())
@@ -87,24 +87,25 @@ def measure(name: str, kind: str, seconds: float) -> None:
             start = time.perf_counter()
             epoch()
             times.append(time.perf_counter() - start)
-    w.report({"step_us": statistics.median(times) / (SAMPLES // BATCH) * 1e6, "result": result})
+    w.report({"step_us": statistics.median(times) / STEPS * 1e6, "result": result})
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("kinds", nargs="+", choices=["mlp", "cnn"])
+    parser.add_argument("--batch", type=int, default=32)
     parser.add_argument("--seconds", type=float, default=1.5, help="least timed length of one run")
     parser.add_argument("--peer-python", type=compare.program, default=sys.executable, help="a Python with the peers")
     parser.add_argument("--measure", choices=CONTENDERS, help="run only this contender, in this process")
     args = parser.parse_args()
     if args.measure:
-        return measure(args.measure, args.kinds[0], args.seconds)
+        return measure(args.measure, args.kinds[0], args.batch, args.seconds)
     print(f"{compare.CORES} cores of {compare.processor()}")
     pythons = dict.fromkeys(compare.installed_peers(args.peer_python), args.peer_python) | {
         compare.OURS: sys.executable
     }
     for kind in args.kinds:
-        flags = [__file__, kind, "--seconds", str(args.seconds), "--measure"]
+        flags = [__file__, kind, "--batch", str(args.batch), "--seconds", str(args.seconds), "--measure"]
         runs = {name: compare.run([pythons[own], *flags, name]) for name, own in CONTENDERS.items() if own in pythons}
         for name, run in runs.items():
             print(f"{kind:5}{name:16}{run['step_us']:9.0f} us a step{run['step_us'] / runs['fit']['step_us']:7.2f} x")

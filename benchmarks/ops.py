@@ -93,9 +93,10 @@ def measure(
     if theirs.get("shared"):
         note = "PyTorch copies the caller's gradient too, in place of sharing it"
     if theirs.get("transposed"):
+        us.ask("prepare", f"({call.ours}).contiguous()", *case)
         them.ask("prepare", f"({call.theirs or call.ours}).contiguous()", *case)
-        alike = them.ask("time", args.window / 1e3) / our_time
-        note = f"PyTorch's result stays transposed; {alike:.2f} if it is made contiguous, as ours is"
+        alike = them.ask("time", args.window / 1e3) / us.ask("time", args.window / 1e3)
+        note = f"{alike:.2f} if both results are then put in row-major order"
     return Row(name, inputs, backward, our_time, their_time, note)
 
 
@@ -109,8 +110,7 @@ def summarise(rows: list[Row]) -> bool:
             mean, median = statistics.geometric_mean(ratios), statistics.median(ratios)
             met &= mean >= goal
             print(f"{inputs}: {len(ratios)} rows, median {median:.2f}, geometric mean {mean:.2f}, goal {goal}")
-    transposed = sum("stays transposed" in row.note for row in under)
-    print(f"{len(under)} of {len(rows)} rows are under {FLOOR}; in {transposed}, PyTorch's result stays transposed")
+    print(f"{len(under)} of {len(rows)} rows are under {FLOOR}")
     return met
 
 
