@@ -28,7 +28,8 @@ rearrangements rebind refill register register_count release_storage renewable_u
 reset_peak_memory retain_grads run_owners run_recorded same_storage segment_of set_autocast set_check_finite
 set_cpu_threads set_data set_deterministic set_grad_buffer set_grad_enabled set_interceptor set_least_compiled
 set_refiller set_saved_hooks set_segment set_shape_only short_fourier split_keys start_trace stop_trace stream
-synchronize tally tape_is_spent to_dlpack tolist traces_gpu update window_keys"""
+synchronize tally tape_is_spent to_dlpack tolist traces_gpu update updates_asked updates_made
+watch_conversions window_keys"""
 # They take objects, and are reached only through public functions, which are steps.
 BEHIND_PUBLIC = "max_pool resample viterbi"
 # Each row has an in-place form, and no code calls these.
