@@ -30,18 +30,20 @@ def _ternary(
 ) -> Tensor: ...
 def _operator(x: Any, y: _Operand, /) -> Tensor: ...
 
+ROWS: tuple[str, ...]  # The names of the rows, public or not.
+
 # The rows of csrc/math/elementwise.def, and their in-place forms. Those in __all__ are public, and methods too.
 # Written by scripts/stub_rows.
 absolute_error = absolute_error_ = atan2 = atan2_ = bce = bce_ = bitwise_and = bitwise_and_ = _binary
 bitwise_or = bitwise_or_ = bitwise_xor = bitwise_xor_ = copysign = copysign_ = equal = equal_ = _binary
-floor_divide = floor_divide_ = fmax = fmax_ = fmin = fmin_ = gcd = gcd_ = greater_equal = _binary
-greater_equal_ = greater_than = greater_than_ = heaviside = heaviside_ = hypot = hypot_ = lcm = _binary
-lcm_ = leaky_relu = leaky_relu_ = less_equal = less_equal_ = less_than = less_than_ = logaddexp = _binary
-logaddexp_ = logical_and = logical_and_ = logical_or = logical_or_ = logical_xor = logical_xor_ = _binary
-maximum = maximum_ = minimum = minimum_ = multiply = multiply_ = not_equal = not_equal_ = _binary
-polygamma = polygamma_ = pow = pow_ = prelu = prelu_ = remainder = remainder_ = shift_left = _binary
-shift_left_ = shift_right = shift_right_ = squared_error = squared_error_ = swiglu = swiglu_ = _binary
-trunc_divide = trunc_divide_ = _binary
+floor_divide = floor_divide_ = fmax = fmax_ = fmin = fmin_ = gcd = gcd_ = glu = glu_ = _binary
+greater_equal = greater_equal_ = greater_than = greater_than_ = heaviside = heaviside_ = hypot = _binary
+hypot_ = indicator = indicator_ = lcm = lcm_ = leaky_relu = leaky_relu_ = less_equal = less_equal_ = _binary
+less_than = less_than_ = logaddexp = logaddexp_ = logical_and = logical_and_ = logical_or = _binary
+logical_or_ = logical_xor = logical_xor_ = maximum = maximum_ = minimum = minimum_ = multiply = _binary
+multiply_ = not_equal = not_equal_ = polygamma = polygamma_ = pow = pow_ = prelu = prelu_ = _binary
+remainder = remainder_ = shift_left = shift_left_ = shift_right = shift_right_ = softshrink = _binary
+softshrink_ = squared_error = squared_error_ = swiglu = swiglu_ = trunc_divide = trunc_divide_ = _binary
 bce_with_logits = bce_with_logits_ = clip = clip_ = elu = elu_ = hardsigmoid = hardsigmoid_ = _ternary
 hardtanh = hardtanh_ = huber = huber_ = lerp = lerp_ = muladd = muladd_ = nan_to_num = nan_to_num_ = _ternary
 softplus = softplus_ = where = where_ = _ternary
@@ -51,10 +53,11 @@ digamma = digamma_ = erf = erf_ = erfinv = erfinv_ = exp = exp_ = expm1 = expm1_
 frac = frac_ = gelu = gelu_ = gelu_tanh = gelu_tanh_ = hardswish = hardswish_ = i0 = i0_ = i0e = _unary
 i0e_ = i1 = i1_ = i1e = i1e_ = isfinite = isfinite_ = isinf = isinf_ = isnan = isnan_ = lgamma = _unary
 lgamma_ = log = log10 = log10_ = log1p = log1p_ = log2 = log2_ = log_ = log_sigmoid = log_sigmoid_ = _unary
-logical_not = logical_not_ = logit = logit_ = mish = mish_ = neg = neg_ = reciprocal = reciprocal_ = _unary
-relu = relu6 = relu6_ = relu_ = rint = rint_ = rsqrt = rsqrt_ = sigmoid = sigmoid_ = sign = sign_ = _unary
-signbit = signbit_ = silu = silu_ = sin = sin_ = sinh = sinh_ = sqrt = sqrt_ = square = square_ = _unary
-tan = tan_ = tanh = tanh_ = trigamma = trigamma_ = trunc = trunc_ = _unary
+logical_not = logical_not_ = logit = logit_ = mish = mish_ = nan_to_zero = nan_to_zero_ = neg = _unary
+neg_ = reciprocal = reciprocal_ = relu = relu6 = relu6_ = relu_ = rint = rint_ = rsqrt = rsqrt_ = _unary
+sigmoid = sigmoid_ = sign = sign_ = signbit = signbit_ = silu = silu_ = sin = sin_ = sinc = sinc_ = _unary
+sinh = sinh_ = sqrt = sqrt_ = square = square_ = tan = tan_ = tanh = tanh_ = trigamma = trigamma_ = _unary
+trunc = trunc_ = _unary
 add = add_ = subtract = subtract_ = _with_alpha
 divide = divide_ = _with_rounding
 __all__ = [  # noqa: RUF022
@@ -161,10 +164,19 @@ def axis_in(call: str, axis: SupportsIndex, ndim: int, /) -> int:
 _Interceptor: TypeAlias = Callable[[Any, tuple[Any, ...], dict[str, Any]], Any]
 
 class Forms:
-    """Calls `function`, with keywords renamed by `aliases` and integers from position `spread`, if any, packed."""
+    """Calls `function`, with keywords renamed by `aliases` and integers from position `spread`, if any, packed.
+
+    If it is `fused`, a call with a large CPU tensor puts off its elementwise ops and reductions, and compiles them.
+    """
 
     def __init__(
-        self, function: Callable[..., Any], aliases: dict[str, str], spread: int, variant: object = None, /
+        self,
+        function: Callable[..., Any],
+        aliases: dict[str, str],
+        spread: int,
+        variant: object = None,
+        fused: bool = False,
+        /,
     ) -> None: ...
     def __call__(self, *args: Any, **kwargs: Any) -> Any: ...
     def _opened(self, *args: Any, **kwargs: Any) -> Any:
@@ -547,6 +559,9 @@ def head_losses(x: Tensor, weight: Tensor, labels: Tensor, ignore: int) -> list[
 
 def class_losses(logits: Tensor, labels: Tensor, axis: int, ignore: int) -> Tensor:
     """Each sample's cross-entropy, in float32 or float64, for classes along `axis`, which the labels lack."""
+
+def nll_loss(logs: Tensor, labels: Tensor, ignore: int, reduction: str) -> Tensor:
+    """As cross_entropy(), for log-probabilities whose classes lie along axis 1."""
 
 def log_softmax_at(logits: Tensor, classes: Tensor, live: Tensor) -> Tensor:
     """The log-softmax of some classes of each row, in float32 or float64. Rows that are not `live` give zeros."""

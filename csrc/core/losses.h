@@ -26,6 +26,9 @@ struct Losses {
   virtual void column_entropy_grad(const Array& grad, const Array& logits, const Array& labels, i64 ignore,
                                    const Array& lse, const Array& out) = 0;
 
+  // Minus each sample's element at its label, wide, or 0 if that is ignored. `logs` is as those logits are.
+  virtual void label_losses(const Array& logs, const Array& labels, i64 ignore, const Array& loss) = 0;
+
   // Backend::cross_entropy and its gradient at once. The gradient takes the place of the logits.
   virtual void entropy_with_grad(const Array& logits, const Array& labels, i64 ignore, const Array& grad,
                                  const Array& loss, const Array& lse) = 0;
@@ -41,6 +44,15 @@ struct Losses {
 
   static Losses& on_cpu();
   static Losses& on_gpu(Backend& backend);
+};
+
+// As Backend::softmax and its gradient, but working across the samples, as a CPU does best where those are neighbours
+// or the rows are short. Arrays are [outer, inner, classes], with any strides.
+struct ColumnSoftmax {
+  virtual void forward(bool log, const Array& x, const Array& out) = 0;
+  virtual void backward(bool log, const Array& grad, const Array& y, const Array& out) = 0;
+
+  static ColumnSoftmax& on_cpu();
 };
 
 }  // namespace pd

@@ -14,6 +14,7 @@ using Code = Chain::Code;
 
 constexpr i64 kTile = 1024, kLongRow = 256;
 constexpr i64 kTilesInASum = 64;  // That are added up one after another. Such sums are then added pairwise.
+constexpr int kSummed = -1;
 
 // A tile has one value for all of it, for each row, or for each element.
 enum class Level : u8 { Number, Row, Element };
@@ -31,6 +32,7 @@ struct Task {
   int slot = -1;
   MapLoop loop;
   NumberedLoop numbered;
+  SummedLoop summed = nullptr;  // With it, the terms of a sum are a formula of the arguments.
   double scale = 1;
 };
 
@@ -44,11 +46,15 @@ struct Tile {
 };
 
 template <class T>
-void sum_as(const Task& task, const Tile& tile, i64 columns, const T* x, T* result, T* partials) {
+void sum_as(const Task& task, const Tile& tile, i64 columns, const void* const* in, T* result, T* partials) {
   const FoldLoops<T>& sums = static_cast<const TypedLoops<T>&>(loops()).folds[int(Fold::Sum)];
-  if (task.kind == Task::Total) return sums.rows(x, 1, tile.height * tile.width, partials + tile.partial);
+  const T* x = static_cast<const T*>(in[0]);
+  const auto sum_rows = [&](i64 rows, i64 n, T* out) {
+    task.summed ? task.summed(in, rows, n, out) : sums.rows(x, rows, n, out);
+  };
+  if (task.kind == Task::Total) return sum_rows(1, tile.height * tile.width, partials + tile.partial);
   if (task.kind == Task::RowSum) {
-    sums.rows(x, tile.height, tile.width, result);
+    sum_rows(tile.height, tile.width, result);
     for (i64 i = 0; i < tile.height && task.scale != 1; ++i) result[i] *= task.scale;
     return;
   }
@@ -222,9 +228,29 @@ class TiledChain final : public ChainKernel {
               link.dtype, level);
   }
 
+  // The loop that makes this link's values as it sums them, if there is one and nothing but that sum reads them.
+  SummedLoop summing_loop(const Chain& chain, int number, const std::vector<int>& values) const {
+    const Chain::Link& link = chain.links[number];
+    if (link.code != Code::Map || link.function.part != 0 || link.dtype != link.compute || !is_float(link.dtype))
+      return nullptr;
+    const auto is_whole = [&](int argument) {
+      return tasks_[values[argument]].level == Level::Element && tasks_[values[argument]].dtype == link.dtype;
+    };
+    const auto only_sums = [&](const Chain::Link& other) {
+      return !std::ranges::count(other.arguments, number) ||
+             ((other.code == Code::RowSum || other.code == Code::Total) && other.dtype == link.dtype);
+    };
+    if (!std::ranges::all_of(link.arguments, is_whole) || !std::ranges::all_of(chain.links, only_sums)) return nullptr;
+    return loops().summed[int(link.function.row)][link.dtype == DType::Float64];
+  }
+
+  // Gives the task that has the link's value, or kSummed.
   int lower(const Chain& chain, const Chain::Link& link, const std::vector<int>& values) {
+    if (summing_loop(chain, values.size(), values)) return kSummed;
+    const bool summed = !link.arguments.empty() && values[link.arguments[0]] == kSummed;
     std::vector<int> arguments;
-    for (const int argument : link.arguments) arguments.push_back(values[argument]);
+    for (const int argument : (summed ? chain.links[link.arguments[0]] : link).arguments)
+      arguments.push_back(values[argument]);
     if (link.code == Code::Map) return lower_map(link, std::move(arguments));
     if (link.code == Code::Convert) return as(arguments[0], link.dtype, Level::Number);
     if (link.code == Code::Load) {
@@ -241,6 +267,7 @@ class TiledChain final : public ChainKernel {
     Task task{.level = Level::Element,
               .dtype = link.dtype,
               .operand = int(chain.inputs.size()) + link.operand,
+              .summed = summed ? summing_loop(chain, link.arguments[0], values) : nullptr,
               .scale = link.scale};
     task.kind = link.code == Code::RowSum  ? Task::RowSum
                 : link.code == Code::Store ? Task::Store
@@ -344,7 +371,7 @@ class TiledChain final : public ChainKernel {
       default:
         visit_float(task.dtype, [&]<class T>(T) {
           T* const partials = task.kind == Task::RowSum ? nullptr : reinterpret_cast<T*>(operands[task.operand].data);
-          sum_as(task, tile, columns_, static_cast<const T*>(in[0]), reinterpret_cast<T*>(result), partials);
+          sum_as(task, tile, columns_, in, reinterpret_cast<T*>(result), partials);
         });
     }
   }

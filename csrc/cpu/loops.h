@@ -23,6 +23,9 @@ struct NumberedRows {
 };
 using NumberedLoop = void (*)(const NumberedRows&);
 
+// The sum along each row of a formula, for operands that are a contiguous [rows, n].
+using SummedLoop = void (*)(const void* const* inputs, i64 rows, i64 n, void* out);
+
 // From 0 to 3, for the dtypes that floats are computed from.
 [[gnu::always_inline]] constexpr int float_index(DType dtype) {
   return dtype == DType::Float64 ? 3 : (dtype == DType::Float32 ? 2 : dtype == DType::BFloat16);
@@ -169,6 +172,7 @@ struct Loops : FloatLoops<float>,
   MapLoop map[kRowCount][4][kDTypeCount];
   // For cheap rows: by row, part, float_index() and which of the two operands is the number.
   NumberedLoop numbered[kRowCount][4][4][2];
+  SummedLoop summed[kRowCount][2];            // For cheap rows that are often summed: in float32, and in float64.
   MapLoop convert[kDTypeCount][kDTypeCount];  // From, to.
   MoveLoops moves[4];                         // For items of 1, 2, 4 and 8 bytes.
 

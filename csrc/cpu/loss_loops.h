@@ -19,6 +19,9 @@ struct LossLoopsOf {
   void (*column_totals)(const T* x, i64 classes, i64 n, T* peaks, T* log_totals);
   // x = exp(x - shift) * scale, by column. A scale of 0 gives 0.
   void (*column_exp)(T* x, i64 classes, i64 n, const T* shifts, const T* scales);
+  // Softmax or its logarithm down each column, in place; and the same from the result's gradient to that of x.
+  void (*column_softmax)(bool log, T* x, i64 classes, i64 n);
+  void (*column_softmax_grad)(bool log, const T* y, i64 classes, i64 n, T* grad);
   void (*align)(math::Alignment kind, const math::Alignments& batch, i64 sample, T* scratch);
   void (*viterbi)(const math::Taggings& batch, i64 sample, T* scratch);
 };

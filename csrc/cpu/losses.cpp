@@ -32,6 +32,10 @@ struct Columns {
     return {x.data<char>() + offset * item_size(x.dtype), x.dtype, x.strides[2], x.strides[1]};
   }
   Block packed() const { return {values, pitch, 1}; }
+  void load(const Array& x) const {
+    if (n < pitch) std::fill_n(values, x.shape[2] * pitch, T(0));
+    copy_block(in(x), packed(), x.shape[2], n);
+  }
 };
 
 template <class T, class F>
@@ -47,8 +51,7 @@ void for_columns(const Array& logits, const F& f) {
     for (i64 tile = first; tile < last; ++tile) {
       const i64 outer = tile / tiles, at = tile % tiles * width, n = std::min(width, inner - at);
       const Columns<T> columns{outer, at, outer * inner + at, n, round_up(n, kColumnRun), values};
-      if (n < columns.pitch) std::fill_n(values, classes * columns.pitch, T(0));
-      copy_block(columns.in(logits), columns.packed(), classes, n);
+      columns.load(logits);
       f(columns);
     }
   });
@@ -154,6 +157,25 @@ struct CpuLosses final : Losses {
     });
   }
 
+  void label_losses(const Array& logs, const Array& labels, i64 ignore, const Array& loss) override {
+    const i64 inner = logs.shape[1], classes = logs.shape[2];
+    const auto gather = [&]<class Stored>(Stored) {
+      using T = std::conditional_t<is_half_type<Stored>, float, Stored>;
+      const Stored* x = logs.data<Stored>();
+      const i64 *label = labels.data<i64>(), steps[] = {logs.strides[0], logs.strides[1], logs.strides[2]};
+      T* out = loss.data<T>();
+      for_ranges(labels.numel(), 2, [=](i64 first, i64 last) {
+        for (i64 i = first, outer = first / inner, at = first % inner; i < last; ++i) {
+          const Stored* sample = x + outer * steps[0] + at * steps[1];
+          out[i] = label[i] == ignore ? 0 : -T(sample[checked_class(label[i], classes) * steps[2]]);
+          if (++at == inner) at = 0, ++outer;
+        }
+      });
+    };
+    if (!is_half(logs.dtype)) return visit_float(logs.dtype, gather);
+    logs.dtype == DType::BFloat16 ? gather(BFloat16()) : gather(Half());
+  }
+
   void pick(const ClassPicks& picks, const Array& out) override {
     const i64 n = picks.logits.shape[2], count = picks.classes.shape[2];
     visit_float(picks.logits.dtype, [&]<class T>(T) {
@@ -212,8 +234,39 @@ struct CpuLosses final : Losses {
   }
 };
 
+struct CpuColumnSoftmax final : ColumnSoftmax {
+  void forward(bool log, const Array& x, const Array& out) override {
+    const i64 classes = x.shape[2];
+    visit_float(x.dtype, [&]<class T>(T) {
+      for_columns<T>(x, [&](const Columns<T>& tile) {
+        loss_loops<T>().column_softmax(log, tile.values, classes, tile.pitch);
+        copy_block(tile.packed(), tile.in(out), classes, tile.n);
+      });
+    });
+  }
+
+  void backward(bool log, const Array& grad, const Array& y, const Array& out) override {
+    const i64 classes = y.shape[2];
+    visit_float(y.dtype, [&]<class T>(T) {
+      for_columns<T>(grad, [&](const Columns<T>& tile) {
+        Workspace workspace;
+        Columns<T> results = tile;
+        results.values = workspace.take<T>(classes * tile.pitch);
+        results.load(y);
+        loss_loops<T>().column_softmax_grad(log, results.values, classes, tile.pitch, tile.values);
+        copy_block(tile.packed(), tile.in(out), classes, tile.n);
+      });
+    });
+  }
+};
+
 }  // namespace
 }  // namespace pd::cpu
+
+pd::ColumnSoftmax& pd::ColumnSoftmax::on_cpu() {
+  static cpu::CpuColumnSoftmax kernels;
+  return kernels;
+}
 
 pd::Losses& pd::Losses::on_cpu() {
   static cpu::CpuLosses losses;

@@ -107,8 +107,10 @@ template <class T>
 void multiply_floats(const Product& p) {
   if ((p.m <= 2 || p.n == 1) && p.k >= 32 && p.a.column_stride == 1 && p.b.row_stride == 1) {
     multiply_by_dots<T>(p);
-  } else if (p.n == 1 && p.a.row_stride == 1 && p.c.row_stride == 1 && !p.bias.data) {
-    multiply_streaming<T>({p.b.transposed(), p.a.transposed(), p.bias, p.c.transposed(), 1, p.m, p.k});
+  } else if (p.n == 1 && (p.a.row_stride == 1 || (p.k < 32 && p.m >= 64)) && p.c.row_stride == 1 && !p.bias.data) {
+    // As a row, the result fills whole vectors.
+    const Product row{p.b.transposed(), p.a.transposed(), p.bias, p.c.transposed(), 1, p.m, p.k};
+    p.a.row_stride == 1 ? multiply_streaming<T>(row) : multiply_packed<T>(row);
   } else if (p.m <= kFewRows && p.b.column_stride == 1) {
     multiply_streaming<T>(p);
   } else {

@@ -27,6 +27,11 @@ class CudaLosses final : public Losses {
     launch_columns(p, logits, labels, ignore, lse);
   }
 
+  void label_losses(const Array& logs, const Array& labels, i64 ignore, const Array& loss) override {
+    const ColumnEntropyParams p = on_columns({.loss = loss.data()}, logs, labels, ignore);
+    device(logs).launch({"losses.cuh", "LabelLosses", logs.dtype}, {ceil_div(p.samples, kThreads)}, p);
+  }
+
   void entropy_with_grad(const Array& logits, const Array& labels, i64 ignore, const Array& grad, const Array& loss,
                          const Array& lse) override {
     const CrossEntropyParams p{logits.data(), labels.data(),   grad.data(),     loss.data(), lse.data(),
@@ -61,10 +66,16 @@ class CudaLosses final : public Losses {
  private:
   static Device& device(const Array& x) { return static_cast<CudaBackend&>(x.backend()).device(); }
 
-  void launch_columns(ColumnEntropyParams p, const Array& logits, const Array& labels, i64 ignore, const Array& lse) {
-    p.logits = logits.data(), p.labels = labels.data<i64>(), p.lse = lse.data();
+  static ColumnEntropyParams on_columns(ColumnEntropyParams p, const Array& logits, const Array& labels, i64 ignore) {
+    p.logits = logits.data(), p.labels = labels.data<i64>();
     p.samples = labels.numel(), p.inner = logits.shape[1], p.classes = logits.shape[2], p.ignore = ignore;
     std::ranges::copy(logits.strides, p.steps);
+    return p;
+  }
+
+  void launch_columns(ColumnEntropyParams p, const Array& logits, const Array& labels, i64 ignore, const Array& lse) {
+    p = on_columns(p, logits, labels, ignore);
+    p.lse = lse.data();
     device(logits).launch({"losses.cuh", "ColumnEntropy", logits.dtype, p.out != nullptr},
                           {ceil_div(p.samples, kThreads)}, p);
   }

@@ -1,6 +1,7 @@
 #include "graph/graph.h"
 
 #include "core/trace.h"
+#include "ops/chain.h"
 #include "ops/ledger.h"
 #include "ops/order.h"
 #include "ops/segment.h"
@@ -15,6 +16,11 @@ thread_local trace::Token recording_span = 0;
 
 bool any_shared(Arrays arrays) {
   return std::ranges::any_of(arrays, [](const Array* x) { return *x && x->storage->shared; });
+}
+
+bool maps_or_reduces(const Op& op) {
+  const char* kind = op.form().kind;
+  return kind == MapForm::kKind || kind == kCopyKind || kind == SumForm::kKind || kind == kFoldKind;
 }
 
 struct HostCall : Primitive<HostCall> {
@@ -37,18 +43,26 @@ struct HostCall : Primitive<HostCall> {
 
 }  // namespace
 
-void Graph::compiled(const std::function<void()>& body) {
+void Graph::compiled(const std::function<void()>& body) { std::make_shared<Graph>()->record_and_run(body); }
+
+void Graph::fused(const std::function<void()>& body) {
+  const Scoped unchanged(left_tape, left_tape);
   const auto graph = std::make_shared<Graph>();
+  graph->only_chains_ = true;
+  graph->record_and_run(body);
+}
+
+void Graph::record_and_run(const std::function<void()>& body) {
   std::exception_ptr failure;
-  graph->begin();
+  begin();
   try {
     body();
   } catch (...) {
     failure = std::current_exception();
   }
-  graph->end();
+  end();
   left_tape = false;
-  graph->run();
+  run();
   if (failure) std::rethrow_exception(failure);
 }
 
@@ -98,7 +112,8 @@ void Graph::run_host_calls() {
 
 bool Graph::defer(const Op& op, Arrays inputs, Arrays outputs, bool fresh) {
   // Another library may change or read shared memory at any moment.
-  if (recording_ && pending_.ops.size() < kMaxOps && !any_shared(inputs) && !any_shared(outputs)) {
+  if (recording_ && (!only_chains_ || maps_or_reduces(op)) && pending_.ops.size() < kMaxOps && !any_shared(inputs) &&
+      !any_shared(outputs)) {
     pending_.append(op, inputs, outputs, fresh);
     return true;
   }

@@ -22,6 +22,9 @@ class Graph final : public Recorder, public std::enable_shared_from_this<Graph> 
 
   // Records `body`, and runs what it has recorded, even if it fails.
   static void compiled(const std::function<void()>& body);
+  // Runs `body` as eager code, but for its elementwise ops and reductions, which are put off and fused. So an op that
+  // checks values still raises where it is called. The thread must not be recording.
+  static void fused(const std::function<void()>& body);
   // Whether the thread's last graph ended with the tape on, and has not been followed by a backward pass.
   static inline thread_local bool left_tape = false;
   // A host call holds Python's tensors, so it must run before one of them is given another shape or other memory.
@@ -39,10 +42,11 @@ class Graph final : public Recorder, public std::enable_shared_from_this<Graph> 
 
  private:
   friend class Repeater;
+  void record_and_run(const std::function<void()>& body);
   void retire();
 
   Recording pending_;
-  bool recording_ = false;
+  bool recording_ = false, only_chains_ = false;
   std::shared_ptr<Graph> self_;  // While it is the recorder.
 
   const bool repeated_;

@@ -217,9 +217,25 @@ PD_FN T sigmoid(T x) {
   return T(1) / (T(1) + exp(-x));
 }
 
+// log(1 + exp(-|x|)). Softplus is max(x, 0) plus this, which cannot overflow.
+template <class T>
+PD_FN T softplus_tail(T x) {
+  const T e = exp(-fabs(x));
+#ifdef __CUDACC_RTC__
+  return log1p(e);
+#else
+  // It is 2 atanh(t / 2), whose series is short since t is at most 2 / 3.
+  const T t = e / approx::mad(e, T(0.5), T(1)), s = T(0.25) * t * t;
+  T series = 0;
+#pragma GCC unroll 16
+  for (int k = is_same<T, float> ? 7 : 15; k > 0; --k) series = approx::mad(series, s, T(1) / (2 * k + 1));
+  return approx::mad(t * s, series, t);
+#endif
+}
+
 template <class T>
 PD_FN T logaddexp(T x, T y) {
-  return maximum(x, y) + log1p(exp(x == y ? T(0) : -fabs(x - y)));
+  return maximum(x, y) + softplus_tail(x == y ? T(0) : x - y);
 }
 
 }  // namespace pd::math

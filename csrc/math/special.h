@@ -1,4 +1,4 @@
-// The gamma and Bessel functions and the inverse of erf, in float32 and float64. But for polygamma they have no
+// The gamma and Bessel functions, sinc and the inverse of erf, in float32 and float64. But for polygamma they have no
 // branches, so that loops over them vectorise. DLMF is the Digital Library of Mathematical Functions.
 #pragma once
 
@@ -53,6 +53,12 @@ PD_FN T half_wave(T r) {
       power_series<6>(s, -1. / 6, 1. / 120, -1. / 5040, 1. / 362880, -1. / 39916800, 1. / 6227020800,
                       -1. / 1307674368000, 1. / 355687428096000, -1. / 121645100408832e3, 1. / 5109094217170944e4),
       r);
+}
+
+template <class T>
+PD_FN T sinc(T x) {
+  const T whole = rint(x), quotient = half_wave(x - whole) / x;
+  return select(x == 0, T(1), select(rint(whole / 2) * 2 == whole, quotient, -quotient));
 }
 
 // From here on the asymptotic series (DLMF 5.11.1, 5.11.2 and 5.15.8) are exact to rounding.
@@ -165,8 +171,12 @@ PD_FN T polygamma(T x, T order) {
   if (!(x < 0)) return sign * scaled_zeta(n, x);
   if (t == 0) return sign * scaled_zeta(n, 0);
   // The terms above zero, and those below it as the difference of two sums.
-  const double below = scaled_zeta(n, floor(double(x)) + 1 - x);
-  return (sign * scaled_zeta(n, t) + below) - scaled_zeta(n, 1 - double(x));
+  const double beyond = scaled_zeta(n, 1 - double(x));
+  // At high orders the terms of two poles overflow with opposite signs. Midway they cancel; elsewhere the nearer wins.
+  if (t == 0.5 && sign < 0) return -beyond;
+  const double above = sign * scaled_zeta(n, t), below = scaled_zeta(n, floor(double(x)) + 1 - x);
+  const double nearer = t < 0.5 ? above : below;
+  return is_inf(nearer) ? nearer : (above + below) - beyond;
 }
 
 // With w = -log(1 - x^2), as Giles (2010) has it, the function is nearly x sqrt(w).

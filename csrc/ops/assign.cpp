@@ -40,11 +40,23 @@ struct Assign : Primitive<Assign> {
   bool only_moves() const override { return true; }
   void run(Arrays in, Arrays out) const override { copy_array(*in[0], *out[0]); }
 
+  // Whether `g` is laid out as the base is, and the window lies within it.
+  bool fits_window(const Tensor& g) const {
+    const auto& [whole, part] = *where;
+    const auto [first, last] = part.extent();
+    return g->dtype == whole.dtype && g->strides == whole.strides && g->contiguous() && part.offset + first >= 0 &&
+           part.offset + last <= whole.extent().second;
+  }
+
   void grad(Backward& b) const override {
     const Tensor& g = b.grads[0];
     if (!where) {
       b.results[0] = g;
       if (b.needs[1]) b.results[1] = zeros(b.target(1));
+      return;
+    }
+    if (!b.needs[1] && fits_window(g)) {
+      b.results[0] = clone(window(g, *where));
       return;
     }
     const Tensor whole = where->blank(g->backend());

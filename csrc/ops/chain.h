@@ -13,6 +13,9 @@ struct SumForm {
   u32 average;
 };
 
+// Any other reduction.
+inline constexpr char kFoldKind[] = "fold";
+
 // Copies between one array and its pieces, which follow each other along an axis. The pieces are the inputs if they are
 // joined, and otherwise the outputs.
 struct PiecesForm {

@@ -1,8 +1,9 @@
-// Softmax and negative log-likelihood in one, so that no array of probabilities is kept.
+// Softmax and negative log-likelihood in one, so that no array of probabilities is kept; and the second alone.
 #include "ops/channels.h"
 #include "ops/head.h"
 #include "ops/layout.h"
 #include "ops/losses.h"
+#include "ops/take.h"
 #include "ops/tape.h"
 
 namespace pd {
@@ -113,6 +114,56 @@ struct CrossEntropy : Primitive<CrossEntropy> {
   }
 };
 
+// Inputs: log-probabilities with their classes along axis 1, and labels. The output is as CrossEntropy's first.
+struct LabelLosses : Primitive<LabelLosses> {
+  i64 ignore;
+
+  explicit LabelLosses(i64 ignore) : ignore(ignore) {}
+  const char* name() const override { return "nll_loss"; }
+
+  Tensors infer(Inputs in) override {
+    const Array &logs = *in[0], &labels = *in[1];
+    require_float(name(), logs);
+    require_indices(name(), "the labels", labels);
+    Dims samples = logs.shape;
+    if (logs.ndim() > 1) samples.erase(1);
+    if (logs.ndim() < 2 || logs.shape[1] == 0 || samples != labels.shape) {
+      fail(ValueError, "nll_loss: a label of shape ", labels.shape, " does not fit an input of shape ", logs.shape,
+           "; they must be [N, ...] and [N, classes, ...]");
+    }
+    return one(unfilled(samples, compute_dtype(logs.dtype), common_backend(name(), in)));
+  }
+
+  void run(Arrays in, Arrays out) const override {
+    const Array logs = classes_last(*in[0], 1);
+    const Dims shape{logs.shape[0], in[1]->numel() / logs.shape[0], logs.shape.back()};
+    const std::optional<Array> columns = try_reshape(logs, shape);
+    kernels<Losses>(logs.backend())
+        .label_losses(columns ? *columns : dense(logs, shape), dense(*in[1], DType::Int64), ignore, *out[0]);
+  }
+
+  unsigned saves(unsigned) const override { return input_bit(1); }
+
+  void grad(Backward& b) const override {
+    const Slot& logs = b.target(0);
+    const Tensor labels = unsqueeze(b.input(1), 1), counted = each(Row::not_equal, labels, scalar(ignore));
+    Selection picks = select_along(name(), Array::unfilled(logs.shape, logs.dtype, *logs.backend), 1,
+                                   each(Row::where, counted, labels, scalar(false)), false);
+    picks.distinct = true;
+    const Tensor slopes = each(Row::where, counted, -unsqueeze(b.grads[0], 1), 0.0);
+    b.results[0] = spread(logs.shape, picks, as_dtype(slopes, logs.dtype));
+  }
+};
+
+// The mean is over the labels that count.
+Tensor over_samples(const Tensor& losses, const Tensor& labels, i64 ignore, LossReduction reduction) {
+  if (reduction == LossReduction::None) return losses;
+  const Tensor total = reduce(Reduction::Sum, losses, {}, false);
+  if (reduction == LossReduction::Sum) return total;
+  const Tensor counted = reduce(Reduction::Sum, each(Row::not_equal, labels, scalar(ignore)), {}, false);
+  return total / each(Row::maximum, counted, scalar(i64(1)));
+}
+
 }  // namespace
 
 Tensor class_losses(const Tensor& logits, const Tensor& labels, i64 axis, i64 ignore) {
@@ -123,13 +174,15 @@ Tensor class_losses(const Tensor& logits, const Tensor& labels, i64 axis, i64 ig
 Tensor cross_entropy(const Tensor& logits, const Tensor& labels, i64 ignore, LossReduction reduction) {
   const Autocast* autocast = modes().autocast;
   const Scoped exact(modes().autocast, nullptr);
-  Tensor loss = class_losses(logits, labels, -1, ignore);
-  if (reduction != LossReduction::None) loss = reduce(Reduction::Sum, loss, {}, false);
-  if (reduction == LossReduction::Mean) {
-    const Tensor counted = reduce(Reduction::Sum, each(Row::not_equal, labels, scalar(ignore)), {}, false);
-    loss = loss / each(Row::maximum, counted, scalar(i64(1)));
-  }
+  const Tensor loss = over_samples(class_losses(logits, labels, -1, ignore), labels, ignore, reduction);
   return autocast && autocast->of("cross_entropy") != Precision::Low ? loss : as_dtype(loss, logits->dtype);
+}
+
+Tensor nll_loss(const Tensor& logs, const Tensor& labels, i64 ignore, LossReduction reduction) {
+  const bool stays_wide = modes().autocast;
+  const Scoped exact(modes().autocast, nullptr);
+  const Tensor loss = over_samples(apply(LabelLosses(ignore), {logs, labels}), labels, ignore, reduction);
+  return stays_wide ? loss : as_dtype(loss, logs->dtype);
 }
 
 }  // namespace pd

@@ -41,6 +41,7 @@ OPERATOR(>=, greater_equal)
 OPERATOR(&&, logical_and)
 OPERATOR(||, logical_or)
 #undef OPERATOR
+Value softplus_tail(const Value& x) { return log1p(exp(-abs(x))); }
 Value normal_cdf(const Value& x) { return T(0.5) * (T(1) + erf(x * T(0.7071067811865476))); }
 
 Value gradient(Row row, int input, const Value& x, const Value& y, const Value& z, const Value& out, const Value& g) {

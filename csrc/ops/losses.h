@@ -15,6 +15,8 @@ Tensor dropout(const Tensor& x, const Tensor& key, double p, double scale);
 
 // Each sample's cross-entropy, in the compute dtype, for classes that lie along `axis`. The labels lack that axis.
 Tensor class_losses(const Tensor& logits, const Tensor& labels, i64 axis, i64 ignore);
+// As cross_entropy(), for log-probabilities whose classes lie along axis 1.
+Tensor nll_loss(const Tensor& logs, const Tensor& labels, i64 ignore, LossReduction reduction);
 
 // alignment.cpp
 

@@ -31,7 +31,7 @@ struct Reduce : Primitive<Reduce> {
   Form form() const override {
     u32 ones = 0;
     for (int i = 0; i < kept.size(); ++i) ones |= u32(kept[i] == 1) << i;
-    return reduction == Reduction::Sum ? form_of(SumForm{ones, average}) : Form{};
+    return reduction == Reduction::Sum ? form_of(SumForm{ones, average}) : Form{kFoldKind};
   }
 
   Tensors infer(Inputs in) override {

@@ -251,12 +251,13 @@ void set_operators(PyTypeObject& type) {
 }
 
 void add_elementwise(PyObject* module) {
-  const Owned public_names(checked(PyList_New(0)));
+  const Owned public_names(checked(PyList_New(0))), rows(checked(PyTuple_New(kRowCount)));
   for (int row = 0; row < kRowCount; ++row) {
     for (const bool in_place : {false, true}) {
       const Owned function(make_function(module, row, in_place)),
           name(checked(PyObject_GetAttrString(function.get(), "__name__")));
       if (PyObject_SetAttr(module, name.get(), function.get()) < 0) throw PythonError();
+      if (!in_place) PyTuple_SET_ITEM(rows.get(), row, Py_NewRef(name.get()));
       if (kRows[row].face < (in_place ? Face::Writes : Face::Pure)) continue;
       const Owned method(checked(PyInstanceMethod_New(function.get())));
       if (PyDict_SetItem(tensor_base_type.tp_dict, name.get(), method.get()) < 0 ||
@@ -266,6 +267,7 @@ void add_elementwise(PyObject* module) {
     }
   }
   if (PyModule_AddObjectRef(module, "__all__", public_names.get()) < 0) throw PythonError();
+  if (PyModule_AddObjectRef(module, "ROWS", rows.get()) < 0) throw PythonError();
   PyType_Modified(&tensor_base_type);
 }
 

@@ -1,5 +1,6 @@
 // A Python function that also takes other names for its keywords, and a list of integers spread over several arguments.
 // A wrapper written in Python would cost as much as a small op.
+#include "graph/graph.h"
 #include "python/intercept.h"
 
 namespace pd::python {
@@ -11,6 +12,7 @@ struct Forms {
   PyObject* aliases;  // A dict from the other name to the parameter's own.
   Py_ssize_t spread;  // The position of the list, or -1.
   PyObject* variant;  // What takes the calls in PyTorch's order, or None.
+  int fused;          // Whether it is a composite whose steps are worth fusing.
   PyObject* dict;
   PyObject* weak_references;
 };
@@ -57,6 +59,25 @@ PyObject* forward(PyObject* self, PyObject* const* args, size_t flags, PyObject*
   });
 }
 
+// Fusing spares trips through memory, and costs tens of microseconds for each new shape.
+bool repays_fusing(std::span<PyObject* const> args) {
+  constexpr i64 kLeastElements = 1 << 17;
+  const auto is_large = [](PyObject* x) {
+    return is_tensor(x) && unwrap(x)->numel() >= kLeastElements && !unwrap(x)->backend().is_gpu();
+  };
+  if (std::ranges::none_of(args, is_large)) return false;
+  const auto* graph = static_cast<const Graph*>(modes().recorder);
+  return !graph || !graph->recording();
+}
+
+PyObject* forward_fused(PyObject* self, PyObject* const* args, size_t flags, PyObject* keywords) {
+  return guarded([&] {
+    Owned result;
+    Graph::fused([&] { result.reset(forward(self, args, flags, keywords)); });
+    return result.release();
+  });
+}
+
 // A function that is given a list for a tensor trips over `x.shape` or the like. This says what was wrong instead.
 void explain_missing_attribute(PyObject* self, std::span<PyObject* const> args) {
   PyObject *type, *error, *traceback;
@@ -100,10 +121,10 @@ void name_refusal(PyObject* self) {
 
 PyObject* call_forms(PyObject* self, PyObject* const* args, size_t flags, PyObject* keywords) {
   if (intercepted()) return hand_over(self, args, PyVectorcall_NARGS(flags), keywords);
-  PyObject* result = forward(self, args, flags, keywords);
-  if (!result && PyErr_ExceptionMatches(PyExc_AttributeError))
-    explain_missing_attribute(self,
-                              {args, size_t(PyVectorcall_NARGS(flags) + (keywords ? PyTuple_GET_SIZE(keywords) : 0))});
+  const std::span all(args, PyVectorcall_NARGS(flags) + (keywords ? PyTuple_GET_SIZE(keywords) : 0));
+  const bool fuses = reinterpret_cast<Forms*>(self)->fused && repays_fusing(all);
+  PyObject* result = (fuses ? forward_fused : forward)(self, args, flags, keywords);
+  if (!result && PyErr_ExceptionMatches(PyExc_AttributeError)) explain_missing_attribute(self, all);
   if (!result) name_refusal(self);
   return result;
 }
@@ -111,13 +132,15 @@ PyObject* call_forms(PyObject* self, PyObject* const* args, size_t flags, PyObje
 PyObject* make(PyTypeObject* type, PyObject* args, PyObject*) {
   PyObject *function, *aliases, *variant = Py_None;
   Py_ssize_t spread;
-  if (!PyArg_ParseTuple(args, "OO!n|O", &function, &PyDict_Type, &aliases, &spread, &variant)) return nullptr;
+  int fused = false;
+  if (!PyArg_ParseTuple(args, "OO!n|Op", &function, &PyDict_Type, &aliases, &spread, &variant, &fused)) return nullptr;
   auto* forms = reinterpret_cast<Forms*>(type->tp_alloc(type, 0));
   if (!forms) return nullptr;
   forms->vectorcall = call_forms;
   forms->function = Py_NewRef(function);
   forms->aliases = Py_NewRef(aliases);
   forms->spread = spread;
+  forms->fused = fused;
   forms->variant = Py_NewRef(variant);
   return reinterpret_cast<PyObject*>(forms);
 }

@@ -10,6 +10,9 @@ void bind_losses(Module& m) {
     return tensors_of(viterbi(potentials, moves, lengths, width, has_ends));
   });
   m.def("class_losses", class_losses);
+  m.def("nll_loss", [](const Tensor& logs, const Tensor& labels, i64 ignore, std::string_view reduction) {
+    return nll_loss(logs, labels, ignore, LossReduction(choice("nll_loss", reduction, {"none", "sum", "mean"})));
+  });
   m.def("log_softmax_at", log_softmax_at);
   m.def("alignment_losses", [](std::string_view kind, const Tensor& scores, const Tensor& labels, const Tensor& frames,
                                const Tensor& counts, double label_weight) {

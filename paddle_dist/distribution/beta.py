@@ -11,7 +11,7 @@ from paddle_dist.distribution.checks import POSITIVE, Parameter
 from paddle_dist.distribution.exponential_family import ExponentialFamily
 from paddle_dist.distribution.numerics import inside, only, xlog1py, xlogy
 from paddle_dist.distribution.parametric import Parametric, exact_formula, exact_sampler, formula
-from paddle_dist.distribution.special import digamma, incomplete_beta, log_beta
+from paddle_dist.distribution.special import incomplete_beta, log_beta
 from paddle_dist.tensor import Tensor
 from paddle_dist.tensor.widths import as_dtype
 
@@ -66,5 +66,5 @@ class Beta(Parametric, ExponentialFamily):
 
     def _mean_logs(self, first: Tensor, second: Tensor) -> Tensor:
         """The mean of first * log(x) + second * log(1 - x)."""
-        of_both = digamma(self.alpha + self.beta)
-        return first * (digamma(self.alpha) - of_both) + second * (digamma(self.beta) - of_both)
+        of_both = _core.digamma(self.alpha + self.beta)
+        return first * (_core.digamma(self.alpha) - of_both) + second * (_core.digamma(self.beta) - of_both)

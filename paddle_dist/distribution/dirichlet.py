@@ -11,7 +11,6 @@ from paddle_dist.distribution.checks import POSITIVE, Parameter
 from paddle_dist.distribution.exponential_family import ExponentialFamily
 from paddle_dist.distribution.numerics import inside, only, xlogy
 from paddle_dist.distribution.parametric import Parametric, exact_formula, exact_sampler, formula
-from paddle_dist.distribution.special import digamma, log_gamma
 from paddle_dist.tensor import Tensor
 
 
@@ -61,7 +60,7 @@ class Dirichlet(Parametric, ExponentialFamily):
 
     @property
     def _log_beta(self) -> Tensor:
-        return log_gamma(self.concentration).sum(-1) - log_gamma(self.concentration.sum(-1))
+        return _core.lgamma(self.concentration).sum(-1) - _core.lgamma(self.concentration.sum(-1))
 
     def _mean_logs(self, weights: Tensor) -> Tensor:
-        return (weights * (digamma(self.concentration) - digamma(self._total))).sum(-1)
+        return (weights * (_core.digamma(self.concentration) - _core.digamma(self._total))).sum(-1)

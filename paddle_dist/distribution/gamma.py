@@ -19,7 +19,6 @@ from paddle_dist.distribution.numerics import (
     xlogy,
 )
 from paddle_dist.distribution.parametric import Parametric, exact_formula, exact_sampler, formula
-from paddle_dist.distribution.special import digamma, log_gamma
 from paddle_dist.tensor import Tensor
 from paddle_dist.tensor.math.special import gammainc
 
@@ -52,7 +51,7 @@ class Gamma(Parametric, ExponentialFamily):
     def log_prob(self, value: Tensor) -> Tensor:
         a, outside = self.concentration, (value < 0) | (value == math.inf)
         x = _core.where(outside, 1.0, value)
-        return only(outside, xlogy(a - 1, x) - self.rate * x + (a * _core.log(self.rate) - log_gamma(a)))
+        return only(outside, xlogy(a - 1, x) - self.rate * x + (a * _core.log(self.rate) - _core.lgamma(a)))
 
     @exact_formula
     def cdf(self, value: Tensor) -> Tensor:
@@ -62,7 +61,7 @@ class Gamma(Parametric, ExponentialFamily):
     @exact_formula
     def entropy(self) -> Tensor:
         def plain(a: Tensor) -> Tensor:
-            return a + log_gamma(a) + (1 - a) * digamma(a)
+            return a + _core.lgamma(a) + (1 - a) * _core.digamma(a)
 
         def series(a: Tensor) -> Tensor:
             return _core.log(a) / 2 + polynomial(1 / a, -1 / 90, -1 / 12, -1 / 3, (1 + LOG_2PI) / 2)
@@ -72,4 +71,4 @@ class Gamma(Parametric, ExponentialFamily):
     @exact_formula
     def _divergence(self, other: Gamma) -> Tensor:
         a, b, ratio = self.concentration, other.concentration, other.rate / self.rate
-        return (a - b) * digamma(a) - log_gamma(a) + log_gamma(b) - b * _core.log(ratio) + a * (ratio - 1)
+        return (a - b) * _core.digamma(a) - _core.lgamma(a) + _core.lgamma(b) - b * _core.log(ratio) + a * (ratio - 1)

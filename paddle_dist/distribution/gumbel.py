@@ -8,7 +8,6 @@ from collections.abc import Sequence
 from paddle_dist import _core
 from paddle_dist.distribution import noise
 from paddle_dist.distribution.parametric import LocationScale, exact_formula, formula, sampler
-from paddle_dist.distribution.special import log_gamma
 from paddle_dist.tensor import Tensor
 
 _EULER = 0.5772156649015329
@@ -53,4 +52,4 @@ class Gumbel(LocationScale):
     @exact_formula
     def _divergence(self, other: Gumbel) -> Tensor:
         ratio, apart = self.scale / other.scale, (self.loc - other.loc) / other.scale
-        return _EULER * (ratio - 1) - _core.log(ratio) + apart + _core.expm1(log_gamma(ratio + 1) - apart)
+        return _EULER * (ratio - 1) - _core.log(ratio) + apart + _core.expm1(_core.lgamma(ratio + 1) - apart)

@@ -19,7 +19,6 @@ from paddle_dist.distribution.numerics import (
     xlogy,
 )
 from paddle_dist.distribution.parametric import Parametric, exact_formula, exact_sampler
-from paddle_dist.distribution.special import log_gamma
 from paddle_dist.tensor import Tensor
 from paddle_dist.tensor.linalg.common import diagonal_of, identity
 
@@ -79,7 +78,7 @@ class LKJCholesky(Parametric):
     def log_prob(self, value: Tensor) -> Tensor:
         self._check_event(value.shape)
         halves, diagonal = self._halves, diagonal_of(value)[..., 1:]
-        outside, gammas = diagonal < 0, log_gamma(halves)
+        outside, gammas = diagonal < 0, _core.lgamma(halves)
         terms = xlogy(2 * halves[..., 1:] - 2, _core.where(outside, 1.0, diagonal))
         normaliser = (gammas[..., 1:] - gammas[..., :1]).sum(-1) + self.dim * (self.dim - 1) / 4 * math.log(math.pi)
         return only(outside, terms).sum(-1) - normaliser

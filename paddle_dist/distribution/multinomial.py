@@ -12,7 +12,6 @@ from paddle_dist.distribution.categorical import draw_classes
 from paddle_dist.distribution.checks import NOT_NEGATIVE, POSITIVE, Parameter, require
 from paddle_dist.distribution.numerics import only, relative_entropy, xlogy
 from paddle_dist.distribution.parametric import Parametric, exact_formula, exact_sampler, formula
-from paddle_dist.distribution.special import log_gamma
 from paddle_dist.distribution.windows import binomial_window
 from paddle_dist.tensor import Tensor
 from paddle_dist.tensor.arguments import integers
@@ -68,7 +67,7 @@ class Multinomial(Parametric):
         """For as many draws as each value adds up to, which need not be `total_count`."""
         self._check_event(value.shape)
         k = _core.clip(value, 0.0, math.inf)
-        return log_gamma(k.sum(-1) + 1) + only(value < 0, xlogy(k, self.probs) - log_gamma(k + 1)).sum(-1)
+        return _core.lgamma(k.sum(-1) + 1) + only(value < 0, xlogy(k, self.probs) - _core.lgamma(k + 1)).sum(-1)
 
     @exact_formula
     def entropy(self) -> Tensor:
@@ -76,7 +75,7 @@ class Multinomial(Parametric):
         n, p = self.total_count, self.probs
         window = binomial_window(_core.full([], n, p.dtype, p._device), p)
         log_mean = _core.log(_core.maximum(n * p, 1e-300)).unsqueeze(-1)
-        means = window.mean_of(log_gamma(window.counts + 1) - window.counts * log_mean + window.counts)
+        means = window.mean_of(_core.lgamma(window.counts + 1) - window.counts * log_mean + window.counts)
         return means.sum(-1) + (n * math.log(n) - n - math.lgamma(n + 1))
 
     @exact_formula

@@ -10,7 +10,6 @@ from paddle_dist import _core
 from paddle_dist.distribution.checks import NOT_NEGATIVE, Parameter
 from paddle_dist.distribution.numerics import only, relative_entropy, xlogy
 from paddle_dist.distribution.parametric import Parametric, exact_formula, sampler
-from paddle_dist.distribution.special import log_gamma
 from paddle_dist.distribution.windows import poisson_window
 from paddle_dist.tensor import Tensor
 from paddle_dist.tensor.math.special import gammaincc
@@ -42,7 +41,7 @@ class Poisson(Parametric):
     def log_prob(self, value: Tensor) -> Tensor:
         outside = (value < 0) | (value == math.inf)
         k = _core.where(outside, 0.0, value)
-        return only(outside, xlogy(k, self.rate) - self.rate - log_gamma(k + 1))
+        return only(outside, xlogy(k, self.rate) - self.rate - _core.lgamma(k + 1))
 
     @exact_formula
     def cdf(self, value: Tensor) -> Tensor:

@@ -16,7 +16,7 @@ from paddle_dist.distribution.numerics import (
     polynomial,
 )
 from paddle_dist.distribution.parametric import Parametric, exact_formula, exact_sampler, formula
-from paddle_dist.distribution.special import digamma, incomplete_beta, log_gamma, normal_cdf
+from paddle_dist.distribution.special import incomplete_beta, normal_cdf
 from paddle_dist.tensor import Tensor
 from paddle_dist.tensor.widths import as_dtype, wide_kind
 
@@ -81,7 +81,7 @@ class StudentT(Parametric):
     @exact_formula
     def entropy(self) -> Tensor:
         def plain(df: Tensor) -> Tensor:
-            return (df + 1) / 2 * (digamma((df + 1) / 2) - digamma(df / 2))
+            return (df + 1) / 2 * (_core.digamma((df + 1) / 2) - _core.digamma(df / 2))
 
         def series(df: Tensor) -> Tensor:
             return polynomial(1 / df, -1 / 8, 1 / 4, 3 / 4, 1 / 2)
@@ -98,7 +98,7 @@ class StudentT(Parametric):
         """The logarithm of the density at the centre, for a scale of 1."""
 
         def plain(df: Tensor) -> Tensor:
-            return log_gamma((df + 1) / 2) - log_gamma(df / 2) - _core.log(df * math.pi) / 2
+            return _core.lgamma((df + 1) / 2) - _core.lgamma(df / 2) - _core.log(df * math.pi) / 2
 
         def series(df: Tensor) -> Tensor:
             return polynomial(1 / df, 1 / 24, 0, -1 / 4, -LOG_2PI / 2)

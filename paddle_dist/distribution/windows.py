@@ -10,7 +10,6 @@ from collections.abc import Callable
 
 from paddle_dist import _core
 from paddle_dist.distribution.numerics import only, positions
-from paddle_dist.distribution.special import log_gamma
 from paddle_dist.tensor import Tensor
 
 _WIDTH = 64
@@ -33,7 +32,7 @@ class Window:
 
 def poisson_window(rate: Tensor) -> Window:
     log_rate = _core.log(_core.maximum(rate, 1e-300)).unsqueeze(-1)
-    return Window(rate, rate, lambda k: k * log_rate - log_gamma(k + 1))
+    return Window(rate, rate, lambda k: k * log_rate - _core.lgamma(k + 1))
 
 
 def binomial_window(n: Tensor, p: Tensor) -> Window:
@@ -42,6 +41,6 @@ def binomial_window(n: Tensor, p: Tensor) -> Window:
 
     def log_mass(k: Tensor) -> Tensor:
         rest = n.unsqueeze(-1) - k
-        return only(rest < 0, k * logit - log_gamma(k + 1) - log_gamma(_core.relu(rest) + 1))
+        return only(rest < 0, k * logit - _core.lgamma(k + 1) - _core.lgamma(_core.relu(rest) + 1))
 
     return Window(mean, mean * (1 - p), log_mass)

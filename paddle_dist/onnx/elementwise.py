@@ -8,6 +8,7 @@ from typing import Any
 
 from paddle_dist import _core
 from paddle_dist.device.places import CPU
+from paddle_dist.onnx import special
 from paddle_dist.onnx.graph import BOOL, FLOAT32, FLOAT64, INT32, INT64, Edge, Graph
 from paddle_dist.onnx.shapes import broadcast_to
 from paddle_dist.onnx.sizes import Size, compare, negated
@@ -202,6 +203,9 @@ ROWS: dict[str, Callable[..., Edge]] = {
     "log10": lambda x: each("Log", x) / math.log(10),
     "log1p": _log1p,
     "logit": lambda x: each("Log", x / (1 - x)),
+    "sinc": special.sinc,
+    "lgamma": special.lgamma,
+    "digamma": special.digamma,
     "silu": lambda x: x * each("Sigmoid", x),
     "gelu": _gelu,
     "gelu_tanh": _gelu_tanh,
@@ -215,6 +219,8 @@ ROWS: dict[str, Callable[..., Edge]] = {
     "softplus": _softplus,
     "log_sigmoid": lambda x: -each("Softplus", -x),
     "mish": lambda x: x * each("Tanh", each("Softplus", x)),
+    "softshrink": lambda x, y: x - each("Min", each("Max", x, -y), y),
+    "glu": lambda x, y: x * each("Sigmoid", y),
     "swiglu": lambda x, y: x * each("Sigmoid", x) * y,
     "squared_error": lambda x, y: (x - y) * (x - y),
     "absolute_error": lambda x, y: each("Abs", x - y),
@@ -242,6 +248,8 @@ ROWS: dict[str, Callable[..., Edge]] = {
     "clip": _clip,
     "lerp": lambda x, y, z: where(z < 0.5, x + z * (y - x), y - (1 - z) * (y - x)),
     "nan_to_num": lambda x, y, z: where(_isnan(x), y, where(_isinf(x), where(x > 0, z, -z), x)),
+    "nan_to_zero": lambda x: where(_isnan(x), 0, x),
+    "indicator": lambda x, y: x.equals(y).to(x.dtype),
     "shift_left": _shift(True),
     "shift_right": _shift(False),
 }

@@ -192,22 +192,35 @@ def _swiglu(g: Graph, gate: Edge, up: Edge | None) -> Edge:
     return ROWS["swiglu"](gate.to(g.dtype), up.to(g.dtype))
 
 
-@translates("core.class_losses")
-def _class_losses(g: Graph, logits: Edge, labels: Edge, axis: int, ignore: int) -> Edge:
-    axis, labels = axis_of(axis, logits.ndim), labels.to(INT64)
+def _label_losses(g: Graph, logs: Edge, labels: Edge, axis: int, ignore: int) -> Edge:
+    labels = labels.to(INT64)
     index = unsqueeze(g, g.where(labels.equals(ignore), 0, labels), axis)
-    picked = g.op("GatherElements", softmax(g, wide(logits), axis, True), index, axis=axis, shape=index.shape)
+    picked = g.op("GatherElements", logs, index, axis=axis, shape=index.shape)
     return g.where(labels.equals(ignore), 0, -shapes.squeeze(g, picked, [axis]))
 
 
-@translates("core.cross_entropy")
-def _cross_entropy(g: Graph, logits: Edge, labels: Edge, ignore: int, reduction: str) -> Edge:
-    losses = _class_losses(g, logits, labels, -1, ignore)
+def _over_samples(g: Graph, losses: Edge, labels: Edge, ignore: int, reduction: str) -> Edge:
     if reduction == "none":
         return losses
     counted = (~labels.to(INT64).equals(ignore)).to(losses.dtype)
     total, count = (reduce(g, "Sum", x, range(x.ndim), False) for x in (losses, counted))
     return total if reduction == "sum" else total / each("Max", count, 1)
+
+
+@translates("core.class_losses")
+def _class_losses(g: Graph, logits: Edge, labels: Edge, axis: int, ignore: int) -> Edge:
+    axis = axis_of(axis, logits.ndim)
+    return _label_losses(g, softmax(g, wide(logits), axis, True), labels, axis, ignore)
+
+
+@translates("core.cross_entropy")
+def _cross_entropy(g: Graph, logits: Edge, labels: Edge, ignore: int, reduction: str) -> Edge:
+    return _over_samples(g, _class_losses(g, logits, labels, -1, ignore), labels, ignore, reduction)
+
+
+@translates("core.nll_loss")
+def _nll_loss(g: Graph, logs: Edge, labels: Edge, ignore: int, reduction: str) -> Edge:
+    return _over_samples(g, _label_losses(g, wide(logs), labels, 1, ignore), labels, ignore, reduction)
 
 
 @translates("core.head_losses")

@@ -33,19 +33,15 @@ _NAMESPACES = (
 # They are marked `@op`, but hand memory to other libraries or take it from them.
 _EXCHANGES = {"from_dlpack", "from_numpy", "to_dlpack", "tolist"}
 
-_INNER_ROWS = """abs absolute_error atan2 bce bce_with_logits clip digamma elu erfinv gelu gelu_tanh hardsigmoid
-hardswish hardtanh huber i0 i0e i1 i1e leaky_relu lerp lgamma log_sigmoid logit mish muladd nan_to_num polygamma prelu
-relu relu6 rint shift_left shift_right sign silu softplus squared_error swiglu trigamma trunc_divide where"""
 _FUNCTIONS = """alignment_losses argsort as_strided assign attend attention attention_weights batch_moments batch_norm
 batch_norm_by broadcast_to cast channels_to_first channels_to_last class_losses concat contiguous convolve cross_entropy
 cut cut_evenly decay diagonal dropout empty expand eye filled filled_like flatten from_host from_plain full fused_swiglu
 gamma_logs gather gather_add gather_dot gather_reduce generate group_norm head_losses linear log_softmax_at
-masked_select matmul meshgrid nonzero norm overwrite pad permute poisson_counts pool_boxes put ramp recur reduce regroup
-reinterpret repeat_each reshape reshape_in_place reshape_loosely reversed rotary sample scan scan_extremes scatter
-search set_items softmax sort split squeeze stack sum_squares sum_squares_each suppress swap_axes take tile transfer
-transpose triangle unbind unfold unsqueeze unstack"""
-_ROWS = (*_core.__all__, *_INNER_ROWS.split(), *(f"{row}_" for row in _INNER_ROWS.split()))
-CORE = frozenset((*_ROWS, *_FUNCTIONS.split()))
+masked_select matmul meshgrid nll_loss nonzero norm overwrite pad permute poisson_counts pool_boxes put ramp recur
+reduce regroup reinterpret repeat_each reshape reshape_in_place reshape_loosely reversed rotary sample scan
+scan_extremes scatter search set_items softmax sort split squeeze stack sum_squares sum_squares_each suppress swap_axes
+take tile transfer transpose triangle unbind unfold unsqueeze unstack"""
+CORE = frozenset((*_core.ROWS, *(f"{row}_" for row in _core.ROWS), *_FUNCTIONS.split()))
 
 # Where these take the device among their arguments.
 DEVICE_AT = {

@@ -21,19 +21,24 @@ _USUAL = {"x": "input", "y": "other", "axis": "dim", "axes": "dim", "shape": "si
 @overload
 def op(function: Function, /) -> Function: ...
 @overload
-def op(*, spread: str | None = None, variant: object = None, **aliases: str) -> Callable[[Function], Function]: ...
-def op(function: Any = None, /, *, spread: str | None = None, variant: object = None, **aliases: str) -> Any:
+def op(
+    *, spread: str | None = None, variant: object = None, fused: bool = False, **aliases: str
+) -> Callable[[Function], Function]: ...
+def op(
+    function: Any = None, /, *, spread: str | None = None, variant: object = None, fused: bool = False, **aliases: str
+) -> Any:
     """Marks a public function on tensors, which then takes `input`, `other`, `dim` and `size` as keywords too.
 
     `aliases` adds more, as in `exponent="y"`. The parameter named by `spread`, a list of integers, may be given as
     several arguments, as in `zeros(2, 3)`. A call with an axis for its second argument goes to `variant`, if any.
+    If it is `fused` and given a large CPU tensor, its elementwise steps and sums are compiled into few passes.
     """
     if function is None:
-        return functools.partial(op, spread=spread, variant=variant, **aliases)
+        return functools.partial(op, spread=spread, variant=variant, fused=fused, **aliases)
     code = getattr(function, "__wrapped__", function).__code__
     names = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
     aliases = {_USUAL[name]: name for name in names if name in _USUAL and _USUAL[name] not in names} | aliases
-    forms = _core.Forms(function, aliases, names.index(spread) if spread else -1, variant)
+    forms = _core.Forms(function, aliases, names.index(spread) if spread else -1, variant, fused)
     return functools.update_wrapper(forms, function)
 
 

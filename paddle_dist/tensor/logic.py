@@ -144,7 +144,7 @@ def all(
     return written(named("all", _core.reduce, "prod", truths, axes_of(axis), keepdim), out)
 
 
-@op
+@op(fused=True)
 def isclose(
     x: Tensor, y: Tensor, rtol: float = 1e-05, atol: float = 1e-08, equal_nan: bool = False, name: str | None = None
 ) -> Tensor:
@@ -156,7 +156,7 @@ def isclose(
     return close | (_core.isnan(x) & _core.isnan(y)) if equal_nan else close
 
 
-@op
+@op(fused=True)
 def allclose(
     x: Tensor, y: Tensor, rtol: float = 1e-05, atol: float = 1e-08, equal_nan: bool = False, name: str | None = None
 ) -> Tensor:

@@ -31,11 +31,11 @@ def _variance(
     axes, wide = reduced_axes(call, x, axis), in_wide_floats(call, x)
     if unbiased is not None and correction != 1:
         raise ValueError(f"{call}: give unbiased={unbiased} or correction={correction}, and not both")
-    total = _core.reduce("sum", _core.square(wide - _core.reduce("mean", wide, axes, True)), axes, keepdim)
+    total = _core.reduce("sum", _core.squared_error(wide, _core.reduce("mean", wide, axes, True)), axes, keepdim)
     return total / max(x.size // (total.size or 1) - (correction if unbiased is None else bool(unbiased)), 0)
 
 
-@op
+@op(fused=True)
 def var(
     x: Tensor,
     axis: Integers | None = None,
@@ -50,7 +50,7 @@ def var(
     return written(rounded_like(_variance("var", x, axis, unbiased, keepdim, correction), x), out)
 
 
-@op
+@op(fused=True)
 def std(
     x: Tensor,
     axis: Integers | None = None,

@@ -10,7 +10,6 @@ from scipy import integrate, special, stats
 
 import paddle_dist as paddle
 from paddle_dist import distribution as D
-from paddle_dist.distribution.special import digamma, log_gamma
 
 
 def wide(x, grad=False):
@@ -256,14 +255,14 @@ def test_a_relaxed_bernoulli_draw_is_a_logistic_logit():
 
 def test_the_gamma_functions_are_scipys():
     x = np.concatenate([np.logspace(-300, 300, 61), np.linspace(0.01, 30, 300)])
-    assert_allclose(log_gamma(wide(x)).numpy(), special.gammaln(x), 1e-14, 5e-14)
-    assert_allclose(digamma(wide(x)).numpy(), special.digamma(x), 1e-14, 5e-14)
+    assert_allclose(paddle.lgamma(wide(x)).numpy(), special.gammaln(x), 1e-14, 5e-14)
+    assert_allclose(paddle.digamma(wide(x)).numpy(), special.digamma(x), 1e-14, 5e-14)
 
 
 def test_the_gamma_functions_derivatives_are_scipys(device):
     points = np.concatenate([np.logspace(-20, 20, 41), np.linspace(0.01, 30, 100)])
     x = paddle.to_tensor(points, stop_gradient=False)
-    y = log_gamma(x)
+    y = paddle.lgamma(x)
     for order in range(5):
         (y,) = paddle.grad(y.sum(), x, create_graph=True)
         assert_allclose(y.numpy(), special.polygamma(order, points), 1e-12, 5e-14 if order == 0 else 0)

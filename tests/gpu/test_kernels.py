@@ -253,6 +253,11 @@ def test_cross_entropy_with_rows_that_start_anywhere(classes, dtype):
     check(lambda x: _core.cross_entropy(x, put_on(x._device, labels), -100, "none"), [logits], dtype)
 
 
+def test_nll_loss_reads_each_label_through_any_strides():
+    labels = np.random.default_rng(0).integers(-1, 5, (3, 100))
+    check(lambda x: _core.nll_loss(x.mT, put_on(x._device, labels), -1, "none"), [noise(3, 100, 5)], "bfloat16")
+
+
 def test_an_optimizer_step_on_more_tensors_than_one_launch_takes():
     sizes = [9001, 1, 4096, *range(2, 170)]
     outcomes = []

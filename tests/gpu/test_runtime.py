@@ -76,6 +76,7 @@ def test_an_upload_is_done_with_the_hosts_array_when_it_returns():
     [
         (lambda: _core.take(on_gpu([1, 2, 3]), on_gpu([0, 7]), 0), IndexError, "index 7 .* size 3"),
         (lambda: _core.cross_entropy(on_gpu([[1.0, 2.0]]), on_gpu([2]), -100, "none"), IndexError, "label 2 "),
+        (lambda: _core.nll_loss(on_gpu([[1.0, 2.0]]), on_gpu([-1]), -100, "none"), IndexError, "label -1 "),
         (lambda: on_gpu([5]) // on_gpu([0]), ZeroDivisionError, "5 was divided"),
     ],
 )

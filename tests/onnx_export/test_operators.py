@@ -5,15 +5,15 @@ import pytest
 from onnx_runs import Exported
 from op_table import every_row
 from random_views import random_view
+from scipy import special
 
 import paddle_dist as paddle
 from paddle_dist.nn import functional as F
 from paddle_dist.program.tracing import TraceError
 from paddle_dist.vision import ops
 
-_REFUSED = """as_complex bincount combinations complex cov digamma erfinv frexp gammainc gammaincc gammaln
-histogram histogram_bin_edges histogramdd i0 i0e i1 i1e inverse lgamma max_pool2d multigammaln polygamma stft
-view_as_complex"""
+_REFUSED = """as_complex bincount combinations complex cov erfinv frexp gammainc gammaincc
+histogram histogram_bin_edges histogramdd i0 i0e i1 i1e inverse max_pool2d polygamma stft view_as_complex"""
 
 
 def test_each_op_of_the_table_agrees_or_is_known_to_be_refused(tmp_path):
@@ -166,3 +166,16 @@ def test_message_passing(tmp_path):
     ends = paddle.static.InputSpec([None], "int64")
     exported = Exported(function, tmp_path, [None, 3], [None, 1], ends, ends)
     exported.check([12, 3], [20, 1], *np.random.default_rng(0).integers(0, 10, [2, 20]))
+
+
+def test_the_gamma_functions_hold_on_both_sides_of_zero_and_in_distributions(tmp_path):
+    x = np.concatenate([np.logspace(-30, 30, 21), np.linspace(-9.9, 9.9, 34), [0, -1, -4]])
+    got = Exported(lambda x: (paddle.lgamma(x), paddle.digamma(x)), tmp_path, paddle.to_tensor(x))(x)
+    for result, wanted in zip(got, (special.gammaln(x), special.digamma(x)), strict=True):
+        np.testing.assert_allclose(result, wanted, 1e-12, 1e-12)
+
+    def of_beta(a, b):
+        beta = paddle.distribution.Beta(a.exp(), b.exp())
+        return beta.entropy(), beta.log_prob(a.sigmoid())
+
+    Exported(of_beta, tmp_path, [None, 3], [None, 3]).check([4, 3], [4, 3])

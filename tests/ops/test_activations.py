@@ -136,3 +136,26 @@ def test_prelu_learns_a_slope_for_each_channel_under_paddles_key():
     layer = nn.PReLU(2, 0.5)
     layer(paddle.to_tensor([[[-1.0, 2], [-3, -4]]])).sum().backward()
     assert_close(layer.state_dict()["_weight"].grad, [-1, -7])
+
+
+@pytest.mark.parametrize("log", [False, True])
+@pytest.mark.parametrize(("shape", "axis"), [((6, 1100), 0), ((700, 5), 1), ((2, 3, 140, 17), 2)], ids=str)
+def test_softmax_across_neighbouring_samples(shape, axis, log):
+    values, seed = np.random.default_rng(0).standard_normal((2, *shape))
+    np.moveaxis(values, axis, 0)[1] = -np.inf
+    wanted, chances = (special.log_softmax if log else special.softmax)(values, axis), special.softmax(values, axis)
+    upstream = seed if log else seed * chances
+    for dtype, tolerance in [("float64", 1e-13), ("float32", 2e-5), ("float16", 3e-2)]:
+        x = paddle.to_tensor(values, dtype, stop_gradient=False)
+        result = (F.log_softmax if log else F.softmax)(x, axis)
+        result.backward(paddle.to_tensor(seed, dtype))
+        np.testing.assert_allclose(result.numpy(), wanted, tolerance, tolerance)
+        slope = upstream - chances * upstream.sum(axis, keepdims=True)
+        np.testing.assert_allclose(x.grad.numpy(), slope, tolerance, tolerance)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_log_sigmoid_keeps_its_digits_in_both_tails(dtype):
+    x = np.linspace(-80, 80, 4001).astype(dtype)
+    wanted = special.log_expit(x.astype("float64"))
+    np.testing.assert_allclose(F.log_sigmoid(paddle.to_tensor(x)).numpy(), wanted, 3 * np.finfo(dtype).eps)

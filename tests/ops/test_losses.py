@@ -145,6 +145,7 @@ ROWS = [
     row("npair_loss", npair, X, X, given([0, 1, 1, 2, 0]), 0.1),
     row("dice_loss", dice, In([2, 3, 4], 0, 1), indices([2, 3, 1], 4)),
     row("nll_loss", nll, X, indices([5], 4)),
+    *(row("nll_loss", nll, In([2, 4, 3, 2]), indices([2, 3, 2], 4), None, 1, each) for each in ("mean", "none")),
     *(row("nll_loss", nll, In([2, 4, 3, 2]), indices([2, 3, 2], 4), WEIGHT, 1, each) for each in ("mean", "none")),
     row("cross_entropy", entropy, In([2, 4, 5, 7]), indices([2, 5, 7], 4), ignore_index=1, axis=1),
     row("cross_entropy", entropy, In([2, 4, 18]), indices([2, 18], 4), WEIGHT, 1, "none", axis=1),

@@ -66,3 +66,21 @@ def test_gradients_at_zero_are_their_limits(function, slope, device):
 def test_a_refusal_names_the_call(call, error, message):
     with pytest.raises(error, match=message):
         call(paddle.ones([3]))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_the_nearer_pole_wins_where_two_overflow(dtype, device):
+    x = paddle.to_tensor([-0.4, -0.6, -7.3, -7.7, -np.inf], dtype)
+    np.testing.assert_array_equal(paddle.polygamma(x, 170).numpy(), [np.inf, -np.inf, np.inf, -np.inf, np.nan])
+    np.testing.assert_array_equal(paddle.polygamma(x, 169).numpy(), [*[np.inf] * 4, np.nan])
+
+
+@pytest.mark.parametrize(("dtype", "tolerance"), [("float32", 1e-6), ("float64", 4e-15)])
+def test_sinc_and_its_slope_keep_their_digits_near_zero_and_far_from_it(dtype, tolerance, device):
+    points = np.concatenate([np.logspace(-12, 1, 60), -np.linspace(0.05, 0.08, 7)]).astype(dtype)
+    x = paddle.to_tensor(points, stop_gradient=False)
+    paddle.sinc(x).sum().backward()
+    turns = np.pi * points.astype("float64")
+    np.testing.assert_allclose(paddle.sinc(x).numpy(), np.sin(turns) / turns, 0, tolerance)
+    np.testing.assert_allclose(x.grad.numpy(), -np.pi * special.spherical_jn(1, turns), 0, 4 * tolerance)
+    assert paddle.sinc(paddle.to_tensor([1e6 + 1.5], dtype)).item() == pytest.approx(-1 / np.pi / (1e6 + 1.5), 1e-6, 0)

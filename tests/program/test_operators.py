@@ -32,14 +32,11 @@ synchronize tally tape_is_spent to_dlpack tolist traces_gpu update updates_asked
 watch_conversions window_keys"""
 # They take objects, and are reached only through public functions, which are steps.
 BEHIND_PUBLIC = "max_pool resample viterbi"
-# Each row has an in-place form, and no code calls these.
-UNUSED_ROWS = """conj_ equal_ fmax_ fmin_ greater_equal_ greater_than_ heaviside_ isfinite_ isinf_ isnan_ less_equal_
-less_than_ logaddexp_ logical_and_ logical_not_ logical_or_ logical_xor_ maximum_ minimum_ not_equal_ signbit_"""
 
 
 def test_every_function_of_the_core_is_a_step_or_known_not_to_be():
     functions = {name for name in dir(_core) if inspect.isbuiltin(getattr(_core, name))}
-    others = set(f"{NO_STEPS} {BEHIND_PUBLIC} {UNUSED_ROWS}".split())
+    others = set(f"{NO_STEPS} {BEHIND_PUBLIC}".split())
     assert functions - others == operators.CORE, "add an op to program/operators.py, and anything else to NO_STEPS"
 
 

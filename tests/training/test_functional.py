@@ -133,3 +133,11 @@ def labels(*values):
 def test_bad_input_is_named(call, error, message):
     with pytest.raises(error, match=message):
         call(paddle.ones([2, 3]))
+
+
+@pytest.mark.parametrize("level", ["O1", "O2"])
+def test_one_hot_tells_classes_apart_that_16_bits_cannot(level):
+    with paddle.amp.auto_cast(dtype="bfloat16", level=level):
+        result = F.one_hot(labels(700, 0, 701), 702)
+    assert result.dtype == paddle.float32
+    assert np.array_equal(result.numpy(), np.eye(702)[[700, 0, 701]])

@@ -31,12 +31,8 @@ struct Piece {
 
   PD_FN void write(T* to) const {
     if constexpr (is_same<T, BFloat16>) {
-      const auto rounded = [](Vec<float> x) {
-        const Vec<u32> bits = Vec<u32>(x);
-        return x != x ? splat<u32>(0x7fc00000) : bits + 0x7fff + (bits >> 16 & 1);
-      };
-      store(reinterpret_cast<u16*>(to),
-            Vec<u16>(rounded(load(values)) >> 16 | (rounded(load(values + kLanes<float>)) & 0xffff0000)));
+      const Vec<u32> even = rounded_to_bfloat16(load(values)), odd = rounded_to_bfloat16(load(values + kLanes<float>));
+      store(reinterpret_cast<u16*>(to), Vec<u16>(even >> 16 | (odd & 0xffff0000)));
     } else if constexpr (is_same<T, Half>) {
 #if defined(__AVX512F__)
       _mm256_storeu_si256(reinterpret_cast<__m256i*>(to),
@@ -118,6 +114,24 @@ void map_numbered(const NumberedRows& given) {
   }
 }
 
+template <Row row, class T>
+[[gnu::flatten]] void sum_rows(const void* const* inputs, i64 rows, i64 n, void* output) {
+  const T *x = static_cast<const T*>(inputs[0]), *y = static_cast<const T*>(inputs[kRows[int(row)].inputs - 1]);
+  for (i64 line = 0; line < rows; ++line, x += n, y += n) {
+    static_cast<T*>(output)[line] = sum_vectors<T>(n, [&](auto place) {
+      Piece<T> a, b;
+      store(a.values, place.get(x));
+      store(b.values, place.get(y));
+      return load(piece_of<T>([&](int i) { return evaluate<row, 0>(a.values[i], b.values[i], T()); }).values);
+    });
+  }
+}
+
+template <Row... rows>
+void install_sums(Loops& loops) {
+  ((loops.summed[int(rows)][0] = sum_rows<rows, float>, loops.summed[int(rows)][1] = sum_rows<rows, double>), ...);
+}
+
 template <Row row, int part, class T>
 void install_part(Loops& loops) {
   constexpr int count = __builtin_popcount(kReads<row, part>);
@@ -139,12 +153,19 @@ void install_rows_of(Loops& loops) {
 template <class T>
 void install_type(Loops& loops) {
   using enum Row;
-  install_rows_of<T, neg, abs, square, relu, add, subtract, multiply, divide, maximum, minimum>(loops);
+  install_rows_of<T, neg, abs, square, relu, add, subtract, multiply, divide, maximum, minimum, leaky_relu, softshrink,
+                  indicator>(loops);
+  if constexpr (is_half_type<T>) {
+    install_rows_of<T, sign, floor, ceil, trunc, rint, reciprocal, sqrt, rsqrt, relu6, hardswish, prelu, nan_to_zero,
+                    squared_error, absolute_error>(loops);
+  }
 }
 
 }  // namespace
 
 void install_arithmetic(Loops& loops) {
+  using enum Row;
+  install_sums<abs, square, multiply, squared_error, absolute_error, nan_to_zero>(loops);
   install_type<float>(loops);
   install_type<double>(loops);
   install_type<BFloat16>(loops);

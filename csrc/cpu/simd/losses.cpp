@@ -34,20 +34,67 @@ void dropout(const math::DropoutMask& given, i64 position, i64 n, T scale, const
   }
 }
 
+// The sum of term(c) over the classes. Summing in blocks keeps the error small.
+template <class T, class F>
+PD_FN Vec<T> sum_down(i64 classes, F term) {
+  Vec<T> total{};
+  for (i64 first = 0; first < classes; first += 128) {
+    Vec<T> block{};
+    for (i64 c = first; c < least(first + 128, classes); ++c) block += term(c);
+    total += block;
+  }
+  return total;
+}
+
+template <class T>
+PD_FN Vec<T> peak_down(const T* x, i64 classes, i64 n) {
+  Vec<T> peak = splat(-kInfinity<T>);
+  for (i64 c = 0; c < classes; ++c) peak = larger(load(x + c * n), peak);
+  return peak;
+}
+
 template <class T>
 [[gnu::flatten]] void column_totals(const T* x, i64 classes, i64 n, T* peaks, T* log_totals) {
   for (i64 at = 0; at < n; at += kLanes<T>) {
-    Vec<T> peak = splat(-kInfinity<T>), total{};
-    for (i64 c = 0; c < classes; ++c) peak = larger(load(x + c * n + at), peak);
-    for (i64 first = 0; first < classes; first += 128) {  // Summing in blocks keeps the error small.
-      Vec<T> block{};
-      for (i64 c = first; c < least(first + 128, classes); ++c) block += decay(load(x + c * n + at) - peak);
-      total += block;
-    }
+    const Vec<T> peak = peak_down(x + at, classes, n);
+    const Vec<T> total = sum_down<T>(classes, [&](i64 c) { return decay(load(x + c * n + at) - peak); });
     store(peaks + at, peak);
     store(log_totals + at, total);
   }
   for (i64 i = 0; i < n; ++i) log_totals[i] = math::log(log_totals[i]);
+}
+
+template <class T>
+[[gnu::flatten]] void column_softmax(bool log, T* x, i64 classes, i64 n) {
+  if (log) {
+    T peaks[kColumnTile], log_totals[kColumnTile];
+    column_totals(x, classes, n, peaks, log_totals);
+    for (; classes > 0; --classes, x += n) {
+      for (i64 at = 0; at < n; at += kLanes<T>) store(x + at, load(x + at) - load(peaks + at) - load(log_totals + at));
+    }
+    return;
+  }
+  for (const T* end = x + n; x < end; x += kLanes<T>) {
+    const Vec<T> peak = peak_down(x, classes, n);
+    const Vec<T> factor = 1 / sum_down<T>(classes, [&](i64 c) {
+                            const Vec<T> weight = decay(load(x + c * n) - peak);
+                            store(x + c * n, weight);
+                            return weight;
+                          });
+    for (i64 c = 0; c < classes; ++c) store(x + c * n, load(x + c * n) * factor);
+  }
+}
+
+template <class T>
+[[gnu::flatten]] void column_softmax_grad(bool log, const T* y, i64 classes, i64 n, T* grad) {
+  for (const T* end = y + n; y < end; y += kLanes<T>, grad += kLanes<T>) {
+    const Vec<T> total =
+        sum_down<T>(classes, [&](i64 c) { return log ? load(grad + c * n) : load(grad + c * n) * load(y + c * n); });
+    for (i64 c = 0; c < classes; ++c) {
+      const Vec<T> g = load(grad + c * n), result = load(y + c * n);
+      store(grad + c * n, log ? g - decay(result) * total : result * (g - total));
+    }
+  }
 }
 
 template <class T>
@@ -85,7 +132,8 @@ template <class T>
 
 template <class T>
 void install_floats(LossLoopsOf<T>& loops) {
-  loops = {dropout<T>, column_totals<T>, column_exp<T>, align<T>, viterbi<T>};
+  loops = {dropout<T>, column_totals<T>, column_exp<T>, column_softmax<T>, column_softmax_grad<T>,
+           align<T>,   viterbi<T>};
 }
 
 }  // namespace

@@ -146,6 +146,14 @@ PD_FN i64 convert_by_instruction([[maybe_unused]] const From* x, [[maybe_unused]
                        _mm256_cvtps_ph(_mm256_loadu_ps(x + i), _MM_FROUND_TO_NEAREST_INT));
   }
 #endif
+#if defined(__AVX2__) && !defined(__AVX512F__)
+  if constexpr (is_same<From, float> && is_same<To, BFloat16>) {
+    const auto halves = [&](i64 at) { return __m256i(rounded_to_bfloat16(load(x + at)) >> 16); };
+    for (; i + 16 <= n; i += 16)
+      _mm256_storeu_si256(reinterpret_cast<__m256i*>(out + i),
+                          _mm256_permute4x64_epi64(_mm256_packus_epi32(halves(i), halves(i + 8)), 0xd8));
+  }
+#endif
   return i;
 }
 

@@ -140,10 +140,25 @@ PD_FN T sum_vectors(i64 n, F term) {
   Vec<T> total{};
   for (i64 first = 0; first < n; first += kBlock) {
     Vec<T> block{};
-    for_vectors<T>(first, least(first + kBlock, n), [&](auto place) { block += place.pad(term(place), 0); });
+    const i64 last = least(first + kBlock, n);
+    i64 at = first;
+    // Four terms at a time, or each addition would wait for the one before.
+    for (; at + 4 * kLanes<T> <= last; at += 4 * kLanes<T>) {
+      Vec<T> terms[4];
+#pragma GCC unroll 4
+      for (int k = 0; k < 4; ++k) terms[k] = term(Place<T, false>{at + k * kLanes<T>, kLanes<T>});
+      block += (terms[0] + terms[1]) + (terms[2] + terms[3]);
+    }
+    for_vectors<T>(at, last, [&](auto place) { block += place.pad(term(place), 0); });
     total += block;
   }
   return fold_lanes<T>(total, [](Vec<T> a, Vec<T> b) { return a + b; });
+}
+
+// The upper half of each lane is the bfloat16 nearest to x.
+PD_FN Vec<u32> rounded_to_bfloat16(Vec<float> x) {
+  const Vec<u32> bits = Vec<u32>(x);
+  return x != x ? splat<u32>(0x7fc00000) : bits + 0x7fff + (bits >> 16 & 1);
 }
 
 // Gives b where either is NaN.
@@ -160,8 +175,11 @@ PD_FN Vec<float> decay(Vec<float> x) {
   return x < -87.f ? Vec<float>{} : parts.rest * scale + scale;
 }
 PD_FN Vec<double> decay(Vec<double> x) {
-  for (int i = 0; i < kLanes<double>; ++i) x[i] = math::exp(x[i]);
-  return x;
+  double lanes[kLanes<double>];
+  store(lanes, x);
+#pragma GCC unroll 1
+  for (double& lane : lanes) lane = math::exp(lane);
+  return load(lanes);
 }
 
 }  // namespace pd::cpu::PD_ISA

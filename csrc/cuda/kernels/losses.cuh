@@ -71,6 +71,23 @@ struct ColumnEntropy {
   }
 };
 
+// A thread takes one sample.
+template <class Stored>
+struct LabelLosses {
+  using Params = ColumnEntropyParams;
+  using T = Wide<Stored>;
+
+  PD_FN static void run(const Params& p) {
+    const i64 sample = thread_index();
+    if (sample >= p.samples) return;
+    const i64 label = p.labels[sample], first = sample / p.inner * p.steps[0] + sample % p.inner * p.steps[1];
+    const bool counted = label != p.ignore, known = label >= 0 && label < p.classes;
+    if (counted && !known) report_fault(Fault::LabelOutOfRange, label, p.classes);
+    const Stored* logs = static_cast<const Stored*>(p.logits) + first;
+    static_cast<T*>(p.loss)[sample] = counted && known ? -convert<T>(logs[label * p.steps[2]]) : T(0);
+  }
+};
+
 // G threads share a row. With V > 1, the logits and their gradient are aligned alike.
 template <class Stored, int V, int G, bool kGrad>
 struct Pick {

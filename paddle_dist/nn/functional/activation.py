@@ -123,7 +123,7 @@ def elu(x: Tensor, alpha: float = 1.0, name: str | None = None) -> Tensor:
     return _core.elu(x, alpha, 1.0)
 
 
-@op
+@op(fused=True)
 def celu(x: Tensor, alpha: float = 1.0, name: str | None = None) -> Tensor:
     """x where it is positive, and elsewhere alpha * (exp(x / alpha) - 1)."""
     if alpha == 0:
@@ -157,7 +157,7 @@ def hardtanh(x: Tensor, min: float = -1.0, max: float = 1.0, name: str | None = 
     return _core.hardtanh(checked("hardtanh", x), min, max)
 
 
-@op(lambd="threshold")
+@op(fused=True, lambd="threshold")
 def hardshrink(x: Tensor, threshold: float = 0.5, name: str | None = None) -> Tensor:
     """x, or 0 where it is nearer to 0 than `threshold`."""
     return _core.where(_core.abs(checked("hardshrink", x)) < threshold, 0, x)
@@ -168,16 +168,16 @@ def softshrink(x: Tensor, threshold: float = 0.5, name: str | None = None) -> Te
     """x, moved towards 0 by `threshold` and no further than 0."""
     if threshold < 0:
         raise ValueError(f"softshrink: threshold={threshold} must be 0 or more.")
-    return checked("softshrink", x) - _core.clip(x, -threshold, threshold)
+    return _core.softshrink(checked("softshrink", x), threshold)
 
 
-@op
+@op(fused=True)
 def tanhshrink(x: Tensor, name: str | None = None) -> Tensor:
     """x - tanh(x)."""
     return checked("tanhshrink", x) - _core.tanh(x)
 
 
-@op
+@op(fused=True)
 def thresholded_relu(x: Tensor, threshold: float = 1.0, value: float = 0.0, name: str | None = None) -> Tensor:
     """x where it is more than `threshold`, and elsewhere `value`."""
     return _core.where(checked("thresholded_relu", x) <= threshold, value, x)
@@ -191,7 +191,7 @@ def softplus(x: Tensor, beta: float = 1, threshold: float = 20, name: str | None
     return _core.softplus(x, beta, threshold)
 
 
-@op
+@op(fused=True)
 def softsign(x: Tensor, name: str | None = None) -> Tensor:
     """x / (1 + |x|)."""
     return checked("softsign", x) / (_core.abs(x) + 1)
@@ -208,7 +208,7 @@ def _halves(call: str, x: Tensor, axis: int) -> list[Tensor]:
 def glu(x: Tensor, axis: int = -1, name: str | None = None) -> Tensor:
     """The first half of `x` along `axis`, times the sigmoid of the second."""
     values, gates = _halves("glu", x, axis)
-    return values * _core.sigmoid(gates)
+    return _core.glu(values, gates)
 
 
 @op

@@ -81,7 +81,13 @@ def one_hot(x: Tensor, num_classes: int = -1, name: str | None = None) -> Tensor
     count = int(x.max()) + 1 if num_classes == -1 else int(num_classes)
     if count < 1:
         raise ValueError(f"one_hot: num_classes={count} must be 1 or more.")
-    return _core.cast(named("one_hot", is_class, x, count), get_default_dtype())
+    kind = get_default_dtype()
+    classes = _core.cast(positions(count, x._device), "float64" if kind == "float64" or count > 2**24 else "float32")
+    autocast = _core.set_autocast(None)  # In 16 bits, neighbouring classes would be equal.
+    try:
+        return _core.indicator(named("one_hot", _core.take, classes, x, 0, False)[..., None], classes).astype(kind)
+    finally:
+        _core.set_autocast(autocast)
 
 
 def padding_row(padding_idx: int, rows: int) -> int:

@@ -10,7 +10,7 @@ from paddle_dist.tensor.linalg.norms import vector_norms
 __all__ = ["cosine_similarity", "pairwise_distance"]
 
 
-@op(dim="axis")
+@op(fused=True, dim="axis")
 @loss
 def cosine_similarity(x1: Tensor, x2: Tensor, axis: int = 1, eps: float = 1e-08) -> Tensor:
     """The cosine of the angle between vectors along `axis`. The product of their lengths counts as at least `eps`."""
@@ -23,7 +23,7 @@ def cosine_similarity(x1: Tensor, x2: Tensor, axis: int = 1, eps: float = 1e-08)
     return (x1 * x2).sum(axis) / _core.maximum(lengths[0] * lengths[1], eps)
 
 
-@op(input="x", other="y", x1="x", x2="y", eps="epsilon")
+@op(fused=True, input="x", other="y", x1="x", x2="y", eps="epsilon")
 @loss
 def pairwise_distance(
     x: Tensor, y: Tensor, p: float = 2.0, epsilon: float = 1e-06, keepdim: bool = False, name: str | None = None

@@ -174,7 +174,6 @@ def softmax_with_cross_entropy(
 
 
 @op
-@fused_loss
 def nll_loss(
     input: Tensor,
     label: Tensor,
@@ -184,7 +183,14 @@ def nll_loss(
     name: str | None = None,
 ) -> Tensor:
     """As cross_entropy(), for log-probabilities whose classes lie along axis 1."""
-    require_tensors("nll_loss", label)
+    require_tensors("nll_loss", input, label)
+    if weight is None and label.ndim < input.ndim and reduction in ("mean", "sum", "none"):
+        return _core.nll_loss(input, label, ignore_index, reduction)
+    return _nll_loss(input, label, weight, ignore_index, reduction)
+
+
+@fused_loss
+def _nll_loss(input: Tensor, label: Tensor, weight: Tensor | None, ignore: int, reduction: Reduction) -> Tensor:
     shape = input.shape
     samples = shape[:1] + shape[2:]
     if len(shape) < 2 or (label.shape != samples and label.shape != [shape[0], 1, *shape[2:]]):
@@ -194,11 +200,10 @@ def nll_loss(
         )
     _check_weight("nll_loss", weight, shape[1])
     label = label if label.ndim < len(shape) else _core.reshape(label, samples)
-    weights = counted = named("nll_loss", _core.not_equal, label, ignore_index)
-    known = checked_classes("nll_loss", _core.where(counted, label, 0), shape[1])
-    losses = _core.where(counted, -at_labels(input, known, 1).astype(wide_dtype(input)), 0)
+    losses = _core.nll_loss(input, label, ignore, "none").astype(wide_dtype(input))
+    weights = counted = label != ignore
     if weight is not None:
-        weights = _core.take(weight.astype(losses.dtype), known, 0) * counted
+        weights = _core.take(weight.astype(losses.dtype), _core.where(counted, label, 0), 0) * counted
         losses = losses * weights
     return _weighted("nll_loss", losses, weights, reduction)
 

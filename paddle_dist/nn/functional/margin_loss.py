@@ -30,7 +30,7 @@ def _is_positive(call: str, label: Tensor) -> Tensor:
     return label > 0
 
 
-@op
+@op(fused=True)
 @loss
 def margin_ranking_loss(
     input: Tensor,
@@ -47,7 +47,7 @@ def margin_ranking_loss(
     return reduced(call, _core.relu(_core.muladd(other - input, label, margin)), reduction)
 
 
-@op
+@op(fused=True)
 @loss
 def hinge_embedding_loss(
     input: Tensor, label: Tensor, margin: float = 1.0, reduction: Reduction = "mean", name: str | None = None
@@ -58,7 +58,7 @@ def hinge_embedding_loss(
     return reduced(call, _core.where(alike, input, _core.relu(margin - input)), reduction)
 
 
-@op
+@op(fused=True)
 @loss
 def cosine_embedding_loss(
     input1: Tensor,
@@ -93,7 +93,7 @@ def _triplets(
     return _core.relu(near - (_core.minimum(far, distance(positive, negative)) if swap else far) + margin)
 
 
-@op
+@op(fused=True)
 @loss
 def triplet_margin_loss(
     input: Tensor,
@@ -132,7 +132,7 @@ def triplet_margin_with_distance_loss(
     return reduced(call, _triplets(call, points, distance_function or pairwise_distance, margin, swap), reduction)
 
 
-@op
+@op(fused=True)
 @loss
 def multi_margin_loss(
     input: Tensor,

@@ -149,7 +149,7 @@ def local_response_norm(
         return (values * factor).astype(x.dtype)
 
 
-@op(eps="epsilon")
+@op(fused=True, eps="epsilon")
 def normalize(
     x: Tensor,
     p: float = 2,

@@ -32,19 +32,19 @@ def square_error_cost(input: Tensor, label: Tensor) -> Tensor:
     return named("square_error_cost", _core.squared_error, input, label)
 
 
-@op
+@op(fused=True)
 def mse_loss(input: Tensor, label: Tensor, reduction: Reduction = "mean", name: str | None = None) -> Tensor:
     """The squared difference between `input` and `label`."""
     return reduced("mse_loss", named("mse_loss", _core.squared_error, input, label), reduction)
 
 
-@op
+@op(fused=True)
 def l1_loss(input: Tensor, label: Tensor, reduction: Reduction = "mean", name: str | None = None) -> Tensor:
     """The absolute difference between `input` and `label`."""
     return reduced("l1_loss", named("l1_loss", _core.absolute_error, input, label), reduction)
 
 
-@op
+@op(fused=True)
 @loss
 def smooth_l1_loss(
     input: Tensor,
@@ -73,7 +73,7 @@ def _times(call: str, losses: Tensor, weight: Tensor | None) -> Tensor:
     return losses if weight is None else named(call, _core.multiply, losses, checked(call, weight))
 
 
-@op
+@op(fused=True)
 @loss
 def binary_cross_entropy(
     input: Tensor, label: Tensor, weight: Tensor | None = None, reduction: Reduction = "mean", name: str | None = None
@@ -85,7 +85,7 @@ def binary_cross_entropy(
     return reduced(call, _times(call, _core.bce(input, constant(label)), weight), reduction)
 
 
-@op
+@op(fused=True)
 @loss
 def binary_cross_entropy_with_logits(
     logit: Tensor,
@@ -106,7 +106,7 @@ def binary_cross_entropy_with_logits(
     return reduced(call, _times(call, losses, weight), reduction)
 
 
-@op
+@op(fused=True)
 @loss
 def log_loss(input: Tensor, label: Tensor, epsilon: float = 0.0001, name: str | None = None) -> Tensor:
     """Each element's binary cross entropy, with `epsilon` added inside both logarithms."""
@@ -114,7 +114,7 @@ def log_loss(input: Tensor, label: Tensor, epsilon: float = 0.0001, name: str | 
     return (label - 1) * _core.log(1 - input + epsilon) - label * _core.log(input + epsilon)
 
 
-@op
+@op(fused=True)
 @loss
 def sigmoid_focal_loss(
     logit: Tensor,
@@ -142,7 +142,7 @@ def sigmoid_focal_loss(
     return result if normalizer is None else result / _core.reshape(normalizer, [])
 
 
-@op
+@op(fused=True)
 @loss
 def soft_margin_loss(input: Tensor, label: Tensor, reduction: Reduction = "mean", name: str | None = None) -> Tensor:
     """log(1 + exp(-label * input)), for labels of 1 and -1."""
@@ -152,7 +152,7 @@ def soft_margin_loss(input: Tensor, label: Tensor, reduction: Reduction = "mean"
     )
 
 
-@op
+@op(fused=True)
 @loss
 def multi_label_soft_margin_loss(
     input: Tensor, label: Tensor, weight: Tensor | None = None, reduction: Reduction = "mean", name: str | None = None
@@ -163,7 +163,7 @@ def multi_label_soft_margin_loss(
     return reduced(call, _times(call, losses, weight).mean(-1), reduction)
 
 
-@op
+@op(fused=True)
 @loss
 def kl_div(
     input: Tensor,
@@ -185,7 +185,7 @@ def kl_div(
     return reduced("kl_div", losses, reduction)
 
 
-@op
+@op(fused=True)
 @loss
 def poisson_nll_loss(
     input: Tensor,
@@ -212,7 +212,7 @@ def poisson_nll_loss(
     return reduced(call, losses, reduction)
 
 
-@op
+@op(fused=True)
 @loss
 def gaussian_nll_loss(
     input: Tensor,

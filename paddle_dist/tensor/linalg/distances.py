@@ -25,7 +25,7 @@ _FEW = 1 << 16
 _FEW_COORDINATES = 6
 
 
-@op
+@op(fused=True)
 @precise
 def dist(x: Tensor, y: Tensor, p: float = 2, name: str | None = None) -> Tensor:
     """The p-norm of all of `x - y`."""

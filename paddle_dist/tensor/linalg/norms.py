@@ -96,7 +96,7 @@ def _as_dtype(call: str, x: Tensor, dtype: DTypeLike | None) -> Tensor:
     return x.astype(dtype)
 
 
-@op(ord="p", A="x")
+@op(fused=True, ord="p", A="x")
 def vector_norm(
     x: Tensor,
     p: float = 2.0,
@@ -150,7 +150,7 @@ def matrix_norm(
     return _matrix_norms("matrix_norm", x, number(p), integers(axis), keepdim)
 
 
-@op(ord="p", A="x")
+@op(fused=True, ord="p", A="x")
 def norm(
     x: Tensor,
     p: float | str | None = None,

@@ -200,7 +200,7 @@ def lerp_(x: Tensor, y: Tensor, weight: Operand, name: str | None = None) -> Ten
     return _core.lerp(x, y, weight, out=x)
 
 
-@op
+@op(fused=True)
 def add_n(inputs: Tensor | Sequence[Tensor], name: str | None = None) -> Tensor:
     """The sum of tensors that have one shape."""
     terms = [inputs] if is_tensor(inputs) else [*inputs]
@@ -238,7 +238,7 @@ def rad2deg(x: Tensor, name: str | None = None) -> Tensor:
     return checked("rad2deg", x) * (180 / math.pi)
 
 
-@op
+@op(fused=True)
 def logit(x: Tensor, eps: float | None = None, name: str | None = None) -> Tensor:
     """log(x / (1 - x)), the inverse of sigmoid. With `eps`, x is first kept between eps and 1 - eps."""
     if not eps:
@@ -249,7 +249,7 @@ def logit(x: Tensor, eps: float | None = None, name: str | None = None) -> Tenso
     return as_dtype(_core.logit(_core.clip(wide(x), eps, 1 - eps)), x.dtype)
 
 
-@op
+@op(fused=True)
 def stanh(x: Tensor, scale_a: float = 0.67, scale_b: float = 1.7159, name: str | None = None) -> Tensor:
     """scale_b * tanh(scale_a * x)."""
     x = floated("stanh", x, or_complex=True)
@@ -259,15 +259,14 @@ def stanh(x: Tensor, scale_a: float = 0.67, scale_b: float = 1.7159, name: str |
 @op
 def sinc(x: Tensor, name: str | None = None) -> Tensor:
     """sin(pi * x) / (pi * x), and 1 at 0."""
-    x = floated("sinc", x, or_complex=True)
-    turn = wide(x) * math.pi
-    if turn.stop_gradient:
-        return as_dtype(_core.where(turn == 0.0, 1.0, _core.sin(turn) / turn), x.dtype)
+    if not checked("sinc", x).dtype.is_complex:
+        return _core.sinc(x)
+    turn = x * math.pi
     # Near zero the quotient's gradient cancels, so a series stands in.
     near = abs(turn.detach()) < 0.03
     square, far = _core.square(_core.where(near, turn, 0.0)), _core.where(near, 1.0, turn)
     series = _core.muladd(_core.muladd(_core.muladd(square, -1 / 5040, 1 / 120), square, -1 / 6), square, 1.0)
-    return as_dtype(_core.where(near, series, _core.sin(far) / far), x.dtype)
+    return _core.where(near, series, _core.sin(far) / far)
 
 
 logit_ = in_place(logit)

@@ -25,7 +25,7 @@ _LARGEST = {
 }
 
 
-@op
+@op(fused=True)
 def round(x: Tensor, decimals: int = 0, name: str | None = None, *, out: Tensor | None = None) -> Tensor:
     """Rounds to a number of decimal places, with halves going to the even neighbour."""
     decimals = operator.index(decimals)
@@ -83,7 +83,7 @@ def frexp(x: Tensor, name: str | None = None) -> tuple[Tensor, Tensor]:
     return mantissa, exponent.detach()
 
 
-@op
+@op(fused=True)
 def ldexp(x: Tensor, y: Operand, name: str | None = None) -> Tensor:
     """x * 2 ** y, in float32 or wider."""
     x = wide(floated("ldexp", x, or_complex=True))
@@ -99,7 +99,7 @@ def ldexp(x: Tensor, y: Operand, name: str | None = None) -> Tensor:
     return (as_dtype(x, kind) if not x.dtype.is_complex else x) * 2.0**first * 2.0 ** (y - first)
 
 
-@op
+@op(fused=True)
 def nextafter(x: Tensor, y: Tensor, name: str | None = None) -> Tensor:
     """The next number of x's dtype after x, on the way to y. It has no gradient."""
     x, y = (each.detach() for each in matched("nextafter", x, y))

@@ -63,7 +63,7 @@ def _sum_of_products(x: Tensor, y: Tensor, axis: int) -> Tensor:
     return _core.reduce("sum", products, [axis], False, products.dtype)
 
 
-@op(tensor="y")
+@op(fused=True, tensor="y")
 def dot(x: Tensor, y: Tensor, name: str | None = None, *, out: Tensor | None = None) -> Tensor:
     """The sum of the products of two vectors, or of each pair of rows. Nothing is conjugated."""
     if x.ndim not in (1, 2) or x.shape != y.shape:
@@ -71,7 +71,7 @@ def dot(x: Tensor, y: Tensor, name: str | None = None, *, out: Tensor | None = N
     return written(_sum_of_products(x, y, -1), out)
 
 
-@op
+@op(fused=True)
 def vecdot(x: Tensor, y: Tensor, axis: int = -1, name: str | None = None) -> Tensor:
     """The sum of conj(x) * y along an axis of their broadcast shape."""
     return named("vecdot", _sum_of_products, _core.conj(x) if x.dtype.is_complex else x, y, axis)

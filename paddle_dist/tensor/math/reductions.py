@@ -147,7 +147,7 @@ def rounded_like(result: Tensor, x: Tensor) -> Tensor:
     return astype(result, x.dtype) if result.dtype is not x.dtype and x.dtype.is_floating_point else result
 
 
-@op
+@op(fused=True)
 def logsumexp(
     x: Tensor,
     axis: Integers | None = None,
@@ -168,7 +168,7 @@ def logsumexp(
     return written(rounded_like(total, x), out)
 
 
-@op
+@op(fused=True)
 def nansum(
     x: Tensor,
     axis: Integers | None = None,
@@ -178,17 +178,16 @@ def nansum(
 ) -> Tensor:
     """The sum in which NaN counts as zero."""
     axes = reduced_axes("nansum", x, axis)
-    return _core.reduce("sum", _core.where(_core.isnan(x), False, x), axes, keepdim, dtype)
+    return _core.reduce("sum", _core.nan_to_zero(x), axes, keepdim, dtype)
 
 
-@op
+@op(fused=True)
 def nanmean(x: Tensor, axis: Integers | None = None, keepdim: bool = False, name: str | None = None) -> Tensor:
     """The mean of the values that are not NaN, or NaN if there are none. Integers give float32."""
     axes = reduced_axes("nanmean", x, axis)
-    known = x == x
     wide = None if x.dtype.itemsize >= 4 and not x.dtype.is_integer else "float32"
-    total = _core.reduce("sum", _core.where(known, x, False), axes, keepdim, wide)
-    return rounded_like(total / _core.reduce("sum", known, axes, keepdim), x)
+    total = _core.reduce("sum", _core.nan_to_zero(x), axes, keepdim, wide)
+    return rounded_like(total / _core.reduce("sum", x == x, axes, keepdim), x)
 
 
 @op

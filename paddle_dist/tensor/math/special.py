@@ -89,13 +89,7 @@ def polygamma(x: Tensor, n: int, name: str | None = None) -> Tensor:
     x = floated("polygamma", x)
     if n < 2:
         return _core.trigamma(x) if n else _core.digamma(x)
-    out = _core.polygamma(x, n)
-    if n < 140:
-        return out
-    # Below zero, the terms of two poles can overflow with opposite signs. The nearer wins, and midway they cancel.
-    offset = (x - _core.rint(x)).detach()
-    limit = _core.where(_core.abs(offset) == 0.5, _core.polygamma(1 - x.detach(), n), offset * -math.inf)
-    return _core.where(_core.isnan(out), limit, out)
+    return _core.polygamma(x, n)
 
 
 @op
