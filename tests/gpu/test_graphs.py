@@ -122,6 +122,7 @@ def test_a_plan_uses_the_gaps_between_tensors_before_it_runs_out_of_memory():
     finally:
         blocks.clear()
         paddle.device.cuda.empty_cache()
+        paddle.device.cuda.reset_max_memory_allocated()  # After such a peak, no step would keep 16-bit weights.
 
 
 def test_host_calls_and_copies_see_the_work_before_them():
