@@ -88,7 +88,7 @@ def uniform(
     return delivered("uniform", values, out, requires_grad)
 
 
-@op(**{"from": "min", "to": "max"})
+@op(fused=False, **{"from": "min", "to": "max"})
 def uniform_(x: Tensor, min: float = 0, max: float = 1.0, seed: int = 0, name: str | None = None) -> Tensor:
     """Fills `x` with uniform values."""
     return x.fill_(_uniform("uniform_", x.shape, x.dtype, x._device, min, max, seed))

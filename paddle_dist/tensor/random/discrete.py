@@ -88,7 +88,7 @@ def randint_like(
     return drawn.astype(kind)
 
 
-@op(**{"from": "from_"})
+@op(fused=False, **{"from": "from_"})
 def random_(x: Tensor, from_: int = 0, to: int | None = None, *, generator: Generator | None = None) -> Tensor:
     """Fills `x` as randint() would. With no bound, from 0 to the end of the whole numbers that its dtype holds."""
     if not isinstance(generator, Generator | None):
