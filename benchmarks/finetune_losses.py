@@ -97,7 +97,7 @@ def main() -> None:
     parser.add_argument("--tolerance", type=float, default=1e-3, help="a larger difference gives a status of 1")
     args = parser.parse_args()
     os.environ["CUDA_VISIBLE_DEVICES"] = ""
-    transformers.logging.disable_progress_bar()  # type: ignore[no-untyped-call]
+    transformers.logging.disable_progress_bar()
     settings = args.steps, args.batch_size, args.context, args.learning_rate
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)

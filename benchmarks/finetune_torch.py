@@ -13,7 +13,7 @@ def trainer(
     name: str, learning_rate: float, weight_decay: float, device: str = "cpu", bfloat16: bool = False
 ) -> tuple[Any, torch.optim.Optimizer, Callable[[torch.Tensor, torch.Tensor], torch.Tensor]]:
     """The model without dropout, its optimizer, and `step(ids, labels)`. A label is the token after its id."""
-    transformers.logging.disable_progress_bar()  # type: ignore[no-untyped-call]
+    transformers.logging.disable_progress_bar()
     config = transformers.AutoConfig.from_pretrained(name)
     config.update({key: 0.0 for key in DROPOUTS if hasattr(config, key)})
     if getattr(config, "activation_function", None) == "gelu_new":
@@ -30,7 +30,7 @@ def trainer(
         with torch.autocast(torch.device(device).type, torch.bfloat16, bfloat16):
             logits = model(ids, use_cache=False).logits
         loss = torch.nn.functional.cross_entropy(logits.float().flatten(0, 1), labels.flatten())
-        loss.backward()  # type: ignore[no-untyped-call]
+        loss.backward()
         torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0, foreach=True)
         optimizer.step()
         optimizer.zero_grad()
