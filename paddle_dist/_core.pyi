@@ -290,8 +290,8 @@ def pick_ranked(
     is to sort: on a GPU, in a trace, for a low rank, for an `x` that is empty or complex, and unless `axis` is an int.
     """
 
-def tally(bins: Tensor, count: int, /) -> Tensor:
-    """How often each number from 0 to below `count` occurs, on the CPU."""
+def tally(x: Tensor, count: int, bins: tuple[float, float, DTypeLike] | None, /) -> Tensor:
+    """How often each number from 0 to below `count` occurs, on the CPU; or each bin of csrc/core/counting.h."""
 
 def set_items(call: str, x: Tensor, key: object, values: _Operand, add: bool, /) -> None:
     """x[key] = values. With `add`, they are added, once for each time that an element is named."""

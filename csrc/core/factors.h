@@ -15,7 +15,17 @@ enum class Factoring : u8 {
   Solve,      // A, [B] to X. Without B, that is the inverse.
   Det,        // A to the determinant, or to its sign and the logarithm of its magnitude.
   Cofactors,  // A, which is real and has at most kLaneRows rows, to the determinant's gradient.
+  LU,         // A to the packed factors, and the int32 pivots counted from 1.
+  // A, of which one triangle is read, and B to X. A unit diagonal is not read, and a zero on it gives infinities.
+  Lower,
+  Upper,
+  UnitLower,
+  UnitUpper,
 };
+
+constexpr bool is_triangular(Factoring kind) { return kind >= Factoring::Lower; }
+constexpr bool is_upper(Factoring kind) { return kind == Factoring::Upper || kind == Factoring::UnitUpper; }
+constexpr bool is_unit(Factoring kind) { return kind >= Factoring::UnitLower; }
 
 // Real matrices up to this size are eliminated several at a time, each in one lane of the vectors.
 inline constexpr int kLaneRows = 16;

@@ -109,6 +109,23 @@ void copy_masked(const char* x, const u64* words, i64 first, i64 last, char* out
   }
 }
 
+// Calls add(first, last, counts) on shares of n items, and sums their counts in `out`.
+template <class Add>
+void count_in_parallel(i64 n, const Array& out, const Add& add) {
+  const i64 count = out.numel(), stride = round_up(count, 16);
+  // Each thread has counts of its own, which must be few beside its share of the work.
+  const int shares = share_count(n, kGrain + 2 * count);
+  Workspace workspace;
+  i64 *const total = out.data<i64>(), *const spare = workspace.take<i64>((shares - 1) * stride);
+  for_shares(shares, [&](int share) {
+    i64* const counts = share ? spare + (share - 1) * stride : total;
+    std::fill_n(counts, count, 0);
+    add(share_start(n, share, shares), share_start(n, share + 1, shares), counts);
+  });
+  for (int share = 1; share < shares; ++share)
+    std::transform(total, total + count, spare + (share - 1) * stride, total, std::plus());
+}
+
 struct CpuCountingKernels final : CountingKernels {
   void pick_ranked(const Array& x, Ranking ranking, const Array& values, const Array& indices) override {
     // Places are as wide as keys.
@@ -116,25 +133,34 @@ struct CpuCountingKernels final : CountingKernels {
   }
 
   void tally(const Array& bins, const Array& out) override {
-    const i64 n = bins.numel(), count = out.numel();
-    // Each thread has counts of its own, which must be few beside its share of the work.
-    const int shares = share_count(n, kGrain + 2 * count);
-    Workspace workspace;
-    const i64 stride = round_up(count, 16);
-    i64* const spare = workspace.take<i64>((shares - 1) * stride);
-    for_shares(shares, [&](int share) {
-      i64* const counts = share ? spare + (share - 1) * stride : out.data<i64>();
-      const u64 *bin = bins.data<u64>() + share_start(n, share, shares), limit = count;
-      const u64* const end = bins.data<u64>() + share_start(n, share + 1, shares);
-      std::fill_n(counts, count, 0);
+    count_in_parallel(bins.numel(), out,
+                      [all = bins.data<u64>(), count = u64(out.numel())](i64 first, i64 last, i64* counts) {
+                        const u64 limit = count;
 #pragma GCC unroll 4
-      for (; bin != end; ++bin) {
-        if (*bin < limit) ++counts[*bin];
-      }
+                        for (const u64 bin : std::span(all + first, all + last)) {
+                          if (bin < limit) ++counts[bin];
+                        }
+                      });
+  }
+
+  void histogram(const Array& x, const Binning& binning, const Array& out) override {
+    visit_float(binning.dtype, [&]<class T>(T) {
+      count_in_parallel(x.numel(), out, [&](i64 first, i64 last, i64* counts) {
+        constexpr i64 kRun = 1024;
+        const T low = binning.low, high = binning.high, width = binning.high - binning.low, bins = out.numel();
+        const i64 top = out.numel() - 1;
+        Workspace workspace;
+        const Staged<T> staged(x, workspace, kRun);
+        for (; first < last; first += kRun) {
+          const i64 n = std::min(kRun, last - first);
+          for (const T value : std::span(staged.load(first, n), n)) {
+            if (!(value >= low && value <= high)) continue;
+            const T place = (value - low) * bins / width;
+            ++counts[place < bins ? i64(place) : top];
+          }
+        }
+      });
     });
-    for (int share = 1; share < shares; ++share)
-      std::transform(out.data<i64>(), out.data<i64>() + count, spare + (share - 1) * stride, out.data<i64>(),
-                     std::plus());
   }
 
   Array masked(const Array& x, const Array& mask) override {

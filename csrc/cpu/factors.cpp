@@ -18,8 +18,22 @@ PD_FAMILY_LOOPS(EliminationLoops, elimination_loops, install_eliminations)
 
 namespace {
 
-// Below this many elements, double precision costs next to nothing.
-constexpr i64 kNarrowFrom = 1024;
+// Up to this many elements, a matrix is computed in double precision, as in the lanes.
+constexpr i64 kMostWidened = kLaneRows * kLaneRows;
+
+// As copy_block(), which takes longer to choose its way than to copy a tiny matrix.
+void move_matrix(const Block& from, const Block& to, i64 rows, i64 columns) {
+  if (rows * columns > kMostWidened || is_complex(to.dtype)) return copy_block(from, to, rows, columns);
+  visit_float(from.dtype, [&]<class From>(From) {
+    visit_float(to.dtype, [&]<class To>(To) {
+      for (i64 i = 0; i < rows; ++i) {
+        const From* const source = reinterpret_cast<const From*>(from.data) + i * from.row_stride;
+        To* const target = reinterpret_cast<To*>(to.data) + i * to.row_stride;
+        for (i64 j = 0; j < columns; ++j) target[j * to.column_stride] = source[j * from.column_stride];
+      }
+    });
+  });
+}
 
 DType real_part(DType dtype) {
   return dtype == DType::Complex64 ? DType::Float32 : (dtype == DType::Complex128 ? DType::Float64 : dtype);
@@ -55,11 +69,13 @@ bool by_lanes(Factoring kind, Arrays in, Arrays out, i64 first, i64 last) {
   const i64 size = item_size(in[0]->dtype);
   const EliminationLoops& loops = elimination_loops();
   if (kind != Factoring::Det) {
-    const auto& loop =
-        kind == Factoring::Cholesky ? loops.cholesky : (kind == Factoring::Solve ? loops.solve : loops.cofactors);
+    const auto& loop = is_triangular(kind)           ? loops.substitute
+                       : kind == Factoring::Cholesky ? loops.cholesky
+                       : kind == Factoring::Solve    ? loops.solve
+                                                     : loops.cofactors;
     return loop[wide]({last - first, n, m, in[0]->data<char>() + first * n * n * size,
                        in.size() > 1 ? in[1]->data<char>() + first * n * m * size : nullptr,
-                       out[0]->data<char>() + first * n * m * size});
+                       out[0]->data<char>() + first * n * m * size, is_upper(kind), is_unit(kind)});
   }
   constexpr i64 kRun = 64;
   for (double pivots[kRun * kLaneRows]; first < last; first += kRun) {
@@ -81,6 +97,8 @@ class Job {
     if (kind == Factoring::QR) return qr();
     if (kind == Factoring::SVD) return svd();
     if (kind == Factoring::Eigh) return eigh();
+    if (kind == Factoring::LU) return lu();
+    if (is_triangular(kind)) return substitute(is_upper(kind), is_unit(kind));
     return kind == Factoring::Solve ? solve() : det();
   }
 
@@ -94,13 +112,13 @@ class Job {
   }
   Block read(const Array& x, i64 room = 0) {
     const Block work = blank(rows_of(x), std::max(x.shape.back(), room));
-    copy_block(matrix_in(x), work, rows_of(x), x.shape.back());
+    move_matrix(matrix_in(x), work, rows_of(x), x.shape.back());
     return work;
   }
-  void write(const Block& work, const Array& x) const { copy_block(work, matrix_in(x), rows_of(x), x.shape.back()); }
+  void write(const Block& work, const Array& x) const { move_matrix(work, matrix_in(x), rows_of(x), x.shape.back()); }
   void write_reals(const Block& work, const Array& x) const {
     const i64 count = x.shape.back();
-    copy_block({work.data, real_part(dtype_), 0, 1}, Block(x.data(), x.dtype, count, 1).from(at_, 0), 1, count);
+    move_matrix({work.data, real_part(dtype_), 0, 1}, Block(x.data(), x.dtype, count, 1).from(at_, 0), 1, count);
   }
   // Writes one triangle, and zeros.
   void write_triangle(const Block& work, const Array& x, bool upper) const {
@@ -144,10 +162,13 @@ class Job {
       return Factored::Done;
     }
     const Block a = read(*in_[0], columns), scales = blank(k, 1);
-    outcome(lapack_.geqrf(kByColumns, m_, n_, a.data, m_, scales.data));
+    // With few reflections LAPACK uses no blocks, and one row is enough.
+    const i64 room = (k > kPanelColumns ? kWorkRows : 1) * std::max(n_, columns);
+    const Block work = blank(room, 1);
+    lapack_.geqrf(kByColumns, m_, n_, a.data, m_, scales.data, work.data, room);
     write_triangle(a, *out_.back(), true);
     if (columns == 0) return Factored::Done;
-    outcome(lapack_.orgqr(kByColumns, m_, columns, k, a.data, m_, scales.data));
+    lapack_.orgqr(kByColumns, m_, columns, k, a.data, m_, scales.data, work.data, room);
     write(a, *out_[0]);
     return Factored::Done;
   }
@@ -185,6 +206,27 @@ class Job {
     return Factored::Done;
   }
 
+  Factored substitute(bool upper, bool unit) {
+    const Block a = read(*in_[0]), b = read(*in_[1]);
+    const std::complex<float> narrow = 1;
+    const std::complex<double> wide = 1;
+    const void* const one = real_part(dtype_) == DType::Float64 ? static_cast<const void*>(&wide) : &narrow;
+    for_ranges(out_[0]->shape.back(), n_ * n_ / 32, [&](i64 first, i64 last) {
+      const int n = n_, sides = last - first;
+      lapack_.trsm("L", upper ? "U" : "L", "N", unit ? "U" : "N", &n, &sides, one, a.data, &n, b.from(0, first).data,
+                   &n);
+    });
+    write(b, *out_[0]);
+    return Factored::Done;
+  }
+
+  Factored lu() {
+    const Block a = read(*in_[0]);
+    lapack_.getrf(kByColumns, m_, n_, a.data, m_, out_[1]->data<int>() + at_ * std::min(m_, n_));
+    write(a, *out_[0]);
+    return Factored::Done;
+  }
+
   Block identity() {
     const Block ones = blank(n_, n_);
     const double one = 1;
@@ -218,9 +260,10 @@ struct CpuFactorKernels final : FactorKernels {
   Factored factorize(Factoring kind, Arrays in, Arrays out) override {
     const Array& a = *in[0];
     const i64 n = a.shape.back(), size = n * a.shape[a.ndim() - 2], count = a.numel() / size;
-    const bool eliminates = kind != Factoring::QR && kind != Factoring::SVD && kind != Factoring::Eigh;
+    const bool eliminates =
+        kind != Factoring::QR && kind != Factoring::SVD && kind != Factoring::Eigh && kind != Factoring::LU;
     const bool lanes = eliminates && !is_complex(a.dtype) && std::max(n, in.back()->shape.back()) <= kLaneRows;
-    const DType dtype = size < kNarrowFrom ? promote(a.dtype, DType::Float64) : a.dtype;
+    const DType dtype = size <= kMostWidened ? promote(a.dtype, DType::Float64) : a.dtype;
     if (!lanes) lapack(dtype);
     std::atomic<Factored> result = Factored::Done;
     for_ranges(count, lanes ? size * n : 512 + size * n, [&](i64 first, i64 last) {

@@ -60,28 +60,31 @@ class Walk {
     return best;
   }
 
-  // Calls run(start, length, rows), where `rows` is a constant and 1 or kBand, over one share of `axis`.
+  // Calls run(start, length, rows), where `rows` is a constant and 1 or kBand, over one share of `axis`. It is
+  // inlined and taken by value, so that a short run costs little more than its elements.
   template <class Run>
-  void runs(int axis, int share, int shares, const Run& run) const {
+  [[gnu::flatten]] void runs(int axis, int share, int shares, const Run run) const {
     Dims shape = shape_;
     const i64 first = share_start(shape[axis], share, shares);
     if ((shape[axis] = share_start(shape[axis], share + 1, shares) - first) == 0) return;
-    const i64 tile = tile_ ? tile_ : shape.back(), rows = shape.product(0, last());
+    const int outer = std::max(last() - 1, 0);
+    const i64 tile = tile_ ? tile_ : shape.back(), rows = shape.product(outer, last());
+    const i64 planes = shape.product(0, outer), banded = banded_ ? rows / kBand * kBand : 0;
+    const Steps down = row_step();
     for (i64 column = 0; column < shape.back(); column += tile) {
-      Steps at = Steps().plus(steps_[axis], first).plus(step(), column);
+      Steps corner = Steps().plus(steps_[axis], first).plus(step(), column);
       const i64 length = std::min(tile, shape.back() - column);
       i64 counters[kMaxDims] = {};
-      for (i64 row = 0; row < rows; ++row) {
-        if (banded_ && counters[last() - 1] + kBand <= shape[last() - 1]) {
+      for (i64 plane = 0; plane < planes; ++plane) {
+        Steps at = corner;
+        for (i64 row = 0; row < banded; row += kBand, at = at.plus(down, kBand))
           run(at, length, std::integral_constant<int, kBand>());
-          at = at.plus(row_step(), kBand - 1), counters[last() - 1] += kBand - 1, row += kBand - 1;
-        } else {
+        for (i64 row = banded; row < rows; ++row, at = at.plus(down, 1))
           run(at, length, std::integral_constant<int, 1>());
-        }
-        for (int a = last() - 1; a >= 0; --a) {
-          at = at.plus(steps_[a], 1);
+        for (int a = outer - 1; a >= 0; --a) {
+          corner = corner.plus(steps_[a], 1);
           if (++counters[a] < shape[a]) break;
-          at = at.plus(steps_[a], -std::exchange(counters[a], 0));
+          corner = corner.plus(steps_[a], -std::exchange(counters[a], 0));
         }
       }
     }
@@ -243,11 +246,13 @@ void put_all(const Array& values, const Lookup& lookup, const Array& frame, Meet
     for_shares(shares, [&](int share) {
       const i64 low = axis < 0 ? share_start(slots.size, share, shares) : 0;
       const i64 high = axis < 0 ? share_start(slots.size, share + 1, shares) : slots.size;
-      walk.runs(std::max(axis, 0), axis < 0 ? 0 : share, axis < 0 ? 1 : shares, [&](const Steps& at, i64 n, auto rows) {
+      // Inlined in the walk, this loop would run out of registers.
+      const auto run = [&](const Steps& at, i64 n, auto rows) __attribute__((noinline)) {
         if (axis >= 0 || shares == 1) scout.look(slots, at);
         put_run<rows()>(values.data<T>(), slots, at, walk.step(), walk.row_step(), n, frame.data<T>(), low, high, meet,
                         whole);
-      });
+      };
+      walk.runs(std::max(axis, 0), axis < 0 ? 0 : share, axis < 0 ? 1 : shares, run);
     });
   });
 }
@@ -293,9 +298,10 @@ void CpuBackend::take(const Array& frame, const Lookup& lookup, const Array& out
   visit_size(frame.dtype, [&]<class T>(std::type_identity<T>) {
     const Scout<T> scout(walk, frame, lookup);
     with_slots(lookup, [&](auto slots) {
-      walk.in_parallel([&](const Steps& at, i64 n, auto rows) {
+      const Steps step = walk.step(), row = walk.row_step();
+      walk.in_parallel([=, from = frame.data<T>(), to = out.data<T>()](const Steps& at, i64 n, auto rows) {
         scout.look(slots, at);
-        take_run<rows()>(frame.data<T>(), slots, at, walk.step(), walk.row_step(), n, out.data<T>());
+        take_run<rows()>(from, slots, at, step, row, n, to);
       });
     });
   });

@@ -16,10 +16,11 @@ Lapack routines_for(char letter) {
   find(routines.potrf, "potrf");
   find(routines.getrf, "getrf");
   find(routines.getrs, "getrs");
-  find(routines.geqrf, "geqrf");
-  find(routines.orgqr, complex ? "ungqr" : "orgqr");
+  find(routines.geqrf, "geqrf_work");
+  find(routines.orgqr, complex ? "ungqr_work" : "orgqr_work");
   find(routines.gesdd, "gesdd");
   find(routines.syevd, complex ? "heevd" : "syevd");
+  routines.trsm = reinterpret_cast<decltype(routines.trsm)>(blas_symbol(text("scipy_", letter, "trsm_").c_str()));
   return routines;
 }
 

@@ -62,8 +62,8 @@ void qr_by_panels(const Block& a, i64 m, i64 n, const Block& q, i64 columns) {
     std::vector<Panel<T>> panels;
     for (i64 at = 0; at < std::min(m, n); at += kPanelColumns) {
       const i64 width = std::min(kPanelColumns, std::min(m, n) - at);
-      T *const corner = reinterpret_cast<T*>(a.from(at, at).data), scales[kPanelColumns];
-      if (lapack(a.dtype).geqrf(kByColumns, m - at, width, corner, m, scales)) throw std::bad_alloc();
+      T *const corner = reinterpret_cast<T*>(a.from(at, at).data), scales[kPanelColumns], work[kPanelColumns];
+      lapack(a.dtype).geqrf(kByColumns, m - at, width, corner, m, scales, work, kPanelColumns);
       panels.emplace_back(workspace.take<T>(width * (m - at)), workspace.take<T>(width * width), width, m - at);
       panels.back().gather(corner, m, scales);
       panels.back().reflect(a.from(at, at + width).transposed(), n - at - width, true);

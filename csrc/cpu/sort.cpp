@@ -70,6 +70,7 @@ void sort_by_radix(const Entries<Key> entries, const Entries<Key> spare, i64 cou
   }
   for (i64 first = 0, last; dropped && first < count; first = last) {
     for (last = first + 1; last < count && lead(entries.keys[last]) == lead(entries.keys[first]);) ++last;
+    if (last - first == 1) continue;
     if (last - first <= 48)
       sort_by_insertion(entries.from(first), last - first);
     else

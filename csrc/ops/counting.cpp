@@ -43,11 +43,13 @@ struct PickRanked : Primitive<PickRanked> {
 
 struct Tally : Primitive<Tally> {
   i64 count;
+  std::optional<Binning> binning;
 
-  explicit Tally(i64 count) : count(count) {}
+  Tally(i64 count, std::optional<Binning> binning) : count(count), binning(binning) {}
   const char* name() const override { return "tally"; }
   Tensors infer(Inputs) override { return one(unfilled({count}, DType::Int64, cpu_backend())); }
   void run(Arrays in, Arrays out) const override {
+    if (binning) return CountingKernels::on_cpu().histogram(dense(*in[0]), *binning, *out[0]);
     CountingKernels::on_cpu().tally(dense(*in[0], DType::Int64), *out[0]);
   }
 };
@@ -58,6 +60,6 @@ Tensors pick_ranked(const char* call, const Tensor& x, int axis, Ranking ranking
   return apply_all(PickRanked(call, axis, ranking, count), {x});
 }
 
-Tensor tally(const Tensor& bins, i64 count) { return apply(Tally(count), {bins}); }
+Tensor tally(const Tensor& x, i64 count, std::optional<Binning> binning) { return apply(Tally(count, binning), {x}); }
 
 }  // namespace pd

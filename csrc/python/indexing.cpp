@@ -189,7 +189,9 @@ void bind_indexing(Module& m) {
   m.def("scatter", scatter);
   m.def("masked_select", masked_select);
   m.def("pick_ranked", ranked_or_none);
-  m.def("tally", tally);
+  m.def("tally", [](const Tensor& x, i64 count, const std::optional<std::tuple<double, double, DType>>& bins) {
+    return tally(x, count, bins ? std::optional(Binning{get<0>(*bins), get<1>(*bins), get<2>(*bins)}) : std::nullopt);
+  });
   m.def("set_items", [](std::string_view call, py::handle x, py::handle key, py::handle value, bool add) {
     tensor_from(lasting(call), x);
     store(lasting(call), x.ptr(), key.ptr(), value.ptr(), add);

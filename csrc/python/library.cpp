@@ -92,7 +92,9 @@ void bind_library(Module& m) {
   m.def("factorize", [](std::string_view call, std::string_view kind, const List& inputs, std::vector<Blank> blanks,
                         std::string_view reason) {
     const char* name = lasting(call);
-    const int chosen = choice(name, kind, {"cholesky", "qr", "svd", "eigh", "solve", "det", "cofactors"});
+    const int chosen = choice(name, kind,
+                              {"cholesky", "qr", "svd", "eigh", "solve", "det", "cofactors", "lu", "lower", "upper",
+                               "unit_lower", "unit_upper"});
     return tensors_of(factorize(name, Factoring(chosen), inputs, std::move(blanks), lasting(reason)));
   });
   m.def("short_fourier", [](std::string_view call, std::string_view kind, const Tensor& x, int axis, i64 n,

@@ -22,7 +22,7 @@ __all__ = ["bincount", "histogram", "histogram_bin_edges", "histogramdd"]
 def _tally(bins: Tensor, count: int, weights: Tensor | None) -> Tensor:
     """How often each number below `count` occurs, in int64, or the sum of its weights, in float64."""
     if weights is None and bins._device < 0:
-        return _core.tally(bins, count)
+        return _core.tally(bins, count, None)
     if weights is None:
         each = _core.full([], 1, "int64", bins._device)
     else:
@@ -77,12 +77,16 @@ def histogram(
     low, high = _span("histogram", input.detach(), bins, None if min == max else (min, max), 1.0)
     # In float32, 0.7 falls on the edge that is written 0.7. But a range may be too wide for float32, or too narrow.
     narrow = 1e-5 * abs(low) + 1e-30 < high - low < 1e30 / bins and bins < 2**20
-    x = astype(input.detach(), "float32" if narrow and input.dtype.label == "float32" else "float64")
-    places = _core.where((x >= low) & (x <= high), _core.minimum((x - low) * bins / (high - low), bins - 1), bins)
-    counts = _tally(_core.cast(places, "int64"), bins + 1, weight)[:-1]
+    kind = "float32" if narrow and input.dtype.label == "float32" else "float64"
+    if weight is None and input._device < 0:
+        counts = _core.tally(input, operator.index(bins), (low, high, kind))
+    else:
+        x = astype(input.detach(), kind)
+        places = _core.where((x >= low) & (x <= high), _core.minimum((x - low) * bins / (high - low), bins - 1), bins)
+        counts = _tally(_core.cast(places, "int64"), bins + 1, weight)[:-1]
     if density:
         counts = astype(counts, "float64") / counts.sum() * (bins / (high - low))
-    return _core.cast(counts, "float32" if density or weight is not None else "int64")
+    return _core.cast(counts, "float32") if density or weight is not None else counts
 
 
 @op

@@ -50,6 +50,7 @@ def test_ranks_pick_what_a_stable_sort_would(size, rng, threads):
 def test_threads_share_a_tally(rng, threads):
     values = rng.integers(0, 37, 50001).astype("int32")
     assert_array_equal(tensor(values).bincount(minlength=40).numpy(), np.bincount(values, minlength=40))
+    assert_array_equal(tensor(values).histogram(5, 2, 32).numpy(), np.histogram(values, 5, (2, 32))[0])
 
 
 @pytest.mark.parametrize("dtype", ["bool", "int16", "float32", "int64", "complex128"])

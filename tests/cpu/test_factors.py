@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import scipy.linalg
 from numpy.testing import assert_allclose
 
 import paddle_dist as paddle
@@ -33,6 +34,12 @@ def test_each_matrix_of_a_stack_gets_its_own_answer(count, size, rng, threads):
         (linalg.slogdet(x), np.linalg.slogdet(a)),
         (paddle.grad(linalg.det(x).sum(), x)[0], np.linalg.det(a)[:, None, None] * np.linalg.inv(a).mT),
         (linalg.cholesky(tensor(np.tril(definite))), np.linalg.cholesky(definite)),
+        (linalg.triangular_solve(tensor(definite), tensor(b)), np.linalg.solve(np.triu(definite), b)),
+        (
+            linalg.triangular_solve(x / 9, tensor(b), False, False, True),
+            np.linalg.solve(np.tril(a / 9, -1) + np.eye(size), b),
+        ),
+        (linalg.lu(x)[0][-1], scipy.linalg.lu_factor(a[-1])[0]),
         (linalg.svdvals(x.detach()), np.linalg.svdvals(a)),
     ]:
         assert_allclose(got.numpy(), wanted, 1e-8, 1e-10)

@@ -67,6 +67,19 @@ struct Group {
     }
   }
 
+  // Solves with one triangle of A, and writes the solutions.
+  PD_FN void substitute(void* out, bool upper, bool unit) {
+    const int start = upper ? n - 1 : 0, step = upper ? -1 : 1;
+    for (int i = start; 0 <= i && i < n; i += step) {
+      V* const own = row(i);
+      for (int j = 0; j < m; ++j) {
+        V rest = own[n + j];
+        for (int k = start; k != i; k += step) rest -= own[k] * row(k)[n + j];
+        scatter<T>(out, n * m, i * m + j, own[n + j] = unit ? rest : rest / own[i]);
+      }
+    }
+  }
+
   PD_FN static bool any(Vec<i64> flags) {
     return fold_lanes<i64>(flags, [](Vec<i64> a, Vec<i64> b) { return a | b; });
   }
@@ -97,21 +110,23 @@ bool cholesky(const Eliminations& job) {
 
 template <class T>
 bool solve(const Eliminations& job) {
-  const int n = job.n, m = job.m;
-  Group<T> group(n, m);
+  Group<T> group(job.n, job.m);
   for (i64 first = 0; first < job.count; first += kMatrices) {
     group.read(job, first);
     group.eliminate();
-    for (int i = n - 1; i >= 0; --i) {
-      V* const row = group.row(i);
-      for (int j = 0; j < m; ++j) {
-        V rest = row[n + j];
-        for (int k = n - 1; k > i; --k) rest -= row[k] * group.row(k)[n + j];
-        group.template scatter<T>(job.out, n * m, i * m + j, row[n + j] = rest / row[i]);
-      }
-    }
+    group.substitute(job.out, true, false);
   }
   return !group.any(group.failed);
+}
+
+template <class T>
+bool substitute(const Eliminations& job) {
+  Group<T> group(job.n, job.m);
+  for (i64 first = 0; first < job.count; first += kMatrices) {
+    group.read(job, first);
+    group.substitute(job.out, job.upper, job.unit);
+  }
+  return true;
 }
 
 // The determinant times the transposed inverse. Row i of the inverse is carried times the pivots from i on, so nothing
@@ -156,6 +171,7 @@ bool pivots(const Eliminations& job) {
 void install_eliminations(EliminationLoops& loops) {
   loops = {{cholesky<float>, cholesky<double>},
            {solve<float>, solve<double>},
+           {substitute<float>, substitute<double>},
            {cofactors<float>, cofactors<double>},
            {pivots<float>, pivots<double>}};
 }

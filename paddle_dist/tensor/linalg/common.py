@@ -26,11 +26,16 @@ _IN_CORE: dict[object, str] = {
     kernels.det: "det",
     kernels.eigh: "eigh",
     kernels.inverse: "solve",
+    kernels.lu: "lu",
     kernels.qr: "qr",
     kernels.slogdet: "det",
     kernels.solve: "solve",
     kernels.svd: "svd",
     kernels.svdvals: "svd",
+    kernels.SUBSTITUTES[False, False]: "lower",
+    kernels.SUBSTITUTES[True, False]: "upper",
+    kernels.SUBSTITUTES[False, True]: "unit_lower",
+    kernels.SUBSTITUTES[True, True]: "unit_upper",
 }
 # Elements of a matrix from which LAPACK's work space may not fit its 32-bit integers, as SciPy knows to check.
 _HUGE = 1 << 28
@@ -75,11 +80,10 @@ def compute(
     gradient: library.Gradient | None = None,
 ) -> list[Tensor]:
     """library.compute(), for the functions of `kernels`. The core takes those that it does better."""
-    function = kernel.func if type(kernel) is functools.partial else kernel
-    kind = _IN_CORE.get(function)
+    kind = _IN_CORE.get(kernel) or _IN_CORE.get(getattr(kernel, "func", None))
     if kind is None or not _suits_core(kind, inputs[0]):
         return library.compute(call, functools.partial(kernels.run, call, kernel), inputs, blanks, gradient)
-    results = _core.factorize(call, kind, inputs, blanks, kernels.FAILURES.get(function, kernels.NO_CONVERGENCE))
+    results = _core.factorize(call, kind, inputs, blanks, kernels.FAILURES.get(kernel, kernels.NO_CONVERGENCE))
     if gradient and (needs_grad(inputs[0]) or needs_grad(inputs[-1])):
         return library.with_history(call, gradient, list(inputs), results)
     return results

@@ -178,7 +178,7 @@ def lu(x: Tensor, pivot: bool = True, get_infos: bool = False, name: str | None 
     batch, rows, columns = matrices("lu", x)
     k = min(rows, columns)
     blanks = [(x.shape, x.dtype.label), ([*batch, k], "int32")]
-    packed, pivots = compute("lu", partial(kernels.lu, pivot=pivot), [x], blanks, _lu_gradient)
+    packed, pivots = compute("lu", kernels.lu if pivot else kernels.unpivoted_lu, [x], blanks, _lu_gradient)
     if not get_infos:
         return packed, pivots
     leading = ((diagonal_of(packed) == 0).cumsum(-1) == 0).sum(-1)

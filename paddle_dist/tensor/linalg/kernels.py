@@ -127,6 +127,8 @@ def solve(xp: Any, a: Any, b: Any) -> Any:
 
 
 def inverse(xp: Any, a: Any) -> Any:
+    if a.ndim == 2 and 0 < a.size < _LARGE and not is_cupy(xp):  # NumPy's checks take longer than the work.
+        return _checked(*_lapack("gesv", a.dtype)(a, np.eye(len(a))))[2]
     if not _large(xp, a):
         return xp.linalg.inv(a)
     ones = xp.broadcast_to(xp.eye(a.shape[-1], dtype=a.dtype).T, a.shape)
@@ -142,6 +144,14 @@ def substitute(xp: Any, a: Any, b: Any, *, upper: bool, unit: bool) -> Any:
         trsm = scipy(xp, "linalg").get_blas_funcs("trsm", dtype=a.dtype)
         return _each(xp, lambda one, side: [trsm(1, one.T, side.T, side=1, lower=upper, diag=unit).T], a, b)[0]
     return _batch_first(xp, _substitute_rows(_batch_last(xp, a), _batch_last(xp, b), upper, unit), b.shape)
+
+
+# By whether the triangle is the upper, and whether its diagonal counts as ones.
+SUBSTITUTES = {
+    (upper, unit): functools.partial(substitute, upper=upper, unit=unit)
+    for upper in (False, True)
+    for unit in (False, True)
+}
 
 
 def _substitute_rows(a: Any, x: Any, upper: bool, unit: bool) -> Any:
@@ -175,6 +185,10 @@ def lu(xp: Any, a: Any, *, pivot: bool = True) -> tuple[Any, Any]:
         getrf = _lapack("getrf", a.dtype)
         packed, pivots = _each(xp, lambda one: getrf(one)[:2], a)
     return packed, pivots + 1
+
+
+def unpivoted_lu(xp: Any, a: Any) -> tuple[Any, Any]:
+    return lu(xp, a, pivot=False)
 
 
 def _eliminate(xp: Any, work: Any, pivot: bool) -> Any:

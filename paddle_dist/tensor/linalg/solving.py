@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from functools import partial
 from typing import TYPE_CHECKING
 
 from paddle_dist import _core
@@ -58,9 +57,7 @@ def substituted(call: str, a: Tensor, b: Tensor, upper: bool, unit: bool = False
         return [_core.triangle(-side @ adjoint(results[0]), unit if upper else -unit, upper) if wanted else None, side]
 
     def solver(a: Tensor, b: Tensor) -> Tensor:
-        return compute(
-            call, partial(kernels.substitute, upper=upper, unit=unit), [a, b], [(b.shape, b.dtype)], gradient
-        )[0]
+        return compute(call, kernels.SUBSTITUTES[upper, unit], [a, b], [(b.shape, b.dtype)], gradient)[0]
 
     squares(call, a)
     wanted = not a.stop_gradient
@@ -123,10 +120,10 @@ def triangular_solve(
 
     Only the upper or the lower triangle of `x` is read, and with `unitriangular` its diagonal counts as ones.
     """
-    squares("triangular_solve", x)
-    return substituted(
-        "triangular_solve", x.mT if transpose else x, y, bool(upper) != bool(transpose), bool(unitriangular)
-    )
+    if transpose:
+        squares("triangular_solve", x)
+        x, upper = x.mT, not upper
+    return substituted("triangular_solve", x, y, bool(upper), bool(unitriangular))
 
 
 def _through_factor(call: str, factor: Tensor, b: Tensor, upper: bool) -> Tensor:
