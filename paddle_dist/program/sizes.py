@@ -3,8 +3,11 @@
 NumPy, `math` and others make them plain. Only tracing again at other sizes shows what became of those (matching.py).
 """
 
+import dis
+import functools
 import math
 from collections.abc import Callable
+from types import CodeType
 from typing import Any, Protocol
 
 from paddle_dist import _core
@@ -116,6 +119,14 @@ def as_kind(kind: type, number: Any) -> Any:
     if kind is int:
         return math.trunc(number) if isinstance(number, float) else number
     return number * 1.0 if isinstance(number, int) else number
+
+
+@functools.lru_cache(64)
+def integers_in(code: CodeType) -> list[int]:
+    """Those written in a function. From Python 3.14 on, small ones are not among its `co_consts`."""
+    constants = [step.argval for step in dis.get_instructions(code) if step.opname in ("LOAD_CONST", "LOAD_SMALL_INT")]
+    items = [item for each in constants for item in (each if isinstance(each, tuple | frozenset) else [each])]
+    return list(dict.fromkeys(item for item in items if type(item) is int))
 
 
 def watch_conversions() -> None:

@@ -19,7 +19,7 @@ from paddle_dist import _core
 from paddle_dist.device.places import Place
 from paddle_dist.program import operators
 from paddle_dist.program.graph import Marker, Memory, Node, Program, Value, Varies, leaves, most, rebuilt
-from paddle_dist.program.sizes import Computed, ComputedCount, as_kind, computed, plain, watch_conversions
+from paddle_dist.program.sizes import Computed, ComputedCount, as_kind, computed, integers_in, plain, watch_conversions
 from paddle_dist.tensor import Tensor, philox
 from paddle_dist.tensor.creation import shape_only
 from paddle_dist.tensor.dtypes import dtype, to_dtype
@@ -343,10 +343,8 @@ class Tracer:
             self.refuse("Python takes the value of a size that depends on the data, so a program cannot hold it")
         self.escaped.add(number.value)
         if frame := users_frame():
-            for constant in frame.f_code.co_consts:
-                for bound in constant if isinstance(constant, tuple | frozenset) else [constant]:
-                    if type(bound) is int:
-                        self._hint(number, bound, True)
+            for bound in integers_in(frame.f_code):
+                self._hint(number, bound, True)
 
     def converted(self, kind: type, *arguments: Any) -> Any:
         """What int(), float() or range() gives for these, or NotImplemented for Python's own answer."""

@@ -102,7 +102,7 @@ OBSTACLES = {
     "changes an argument": lambda x: x.add_(1) * 2,
     "writes to a tensor": lambda x: paddle.to_tensor([0.0, 0.0]).add_(x) * 1,
     "not computed": lambda x: x[:1],
-    "runs in Python": lambda x: paddle.linalg.inv(paddle.diag(x + 1)),
+    "runs in Python": lambda x: paddle.linalg.eigvals(paddle.diag(x + 1)).real(),
     "sets a random seed": lambda x: paddle.seed(3) and paddle.rand([2]) + x,
     "sets the random state": lambda x: paddle.set_rng_state([(0, 5) * 3]) or paddle.rand([2]) + x,
     "draws from the series": draws_by_name,
