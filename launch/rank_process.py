@@ -12,6 +12,7 @@ from collections.abc import Iterator, Sequence
 from paddle_dist.launch import rank as runner
 from paddle_dist.launch.messages import Stop
 from paddle_dist.launch.processes import die_with_parent, signal_main_thread
+from paddle_dist.memory_files import memory_file
 
 _EXIT_GRACE = 2.5  # for the threads and exit handlers of a script that has failed
 _LONGEST_TEXT = 1 << 17
@@ -26,7 +27,7 @@ class RankProcess:
         self.armed = False
         self._failed_with = 0
         self._overdue = False
-        self._stacks = os.memfd_create("stacks")
+        self._stacks = memory_file("stacks")
         self.channel, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
         with theirs:
             self.channel.setblocking(False)

@@ -18,6 +18,7 @@ from paddle_dist.launch.job import Job, LaunchError
 from paddle_dist.launch.link import LocalLink
 from paddle_dist.launch.placement import Host, local_gpus, place
 from paddle_dist.launch.supervisor import Supervisor
+from paddle_dist.memory_files import memory_file
 
 _CHOICES = {"start_method": ("spawn",), "backend": ("auto", "gloo", "mpi", "nccl")}
 
@@ -90,7 +91,7 @@ def spawn(
     count = nprocs if nprocs > 0 else usable_cores() if gpus == [] else None
     with contextlib.ExitStack() as on_failure:
         # A file with no name, so that nothing is left behind even if this process is killed.
-        task = on_failure.enter_context(open(os.memfd_create("spawn"), "wb"))
+        task = on_failure.enter_context(open(memory_file("spawn"), "wb"))
         _write_task(task, func, tuple(args))
         try:
             timeout = environment.checked_timeout("spawn: timeout", options.get("timeout", environment.timeout()))

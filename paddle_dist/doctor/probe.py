@@ -46,7 +46,8 @@ def without_secrets(text: str, env: Mapping[str, str]) -> str:
 
 def run(command: Sequence[str], seconds: float, env: Mapping[str, str] | None = None, cwd: str | None = None) -> Ended:
     """Returns by the deadline even if the process cannot be killed, as one stuck in a driver or a mount cannot."""
-    with open(os.memfd_create("out"), "w+b") as stdout, open(os.memfd_create("err"), "w+b") as stderr:
+    create = ctypes.CDLL(None).memfd_create  # As in memory_files.py. The flag closes them in other checks' processes.
+    with open(create(b"out", 1), "w+b") as stdout, open(create(b"err", 1), "w+b") as stderr:
         process = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=stdout, stderr=stderr, env=env, cwd=cwd)
         status = None
         try:

@@ -17,6 +17,7 @@ from typing import Any, NoReturn
 
 from paddle_dist.io.channel import TICK, Channel, Closed, Slot, make_slots, pack_task
 from paddle_dist.io.worker import BATCH, BUSY, FAILURE, STACK_SIGNAL, Begin, Job, serve
+from paddle_dist.memory_files import memory_file
 
 # Slots beyond those being filled: the script's batch, the one before it, and one on its way to a GPU.
 _SPARE_SLOTS = 3
@@ -48,7 +49,7 @@ class Worker:
         for end in ours, theirs:
             end.setblocking(True)  # whatever socket.setdefaulttimeout() was told
         self.channel = Channel(ours)
-        self._stacks = os.memfd_create("paddle_dist worker stacks")
+        self._stacks = memory_file("paddle_dist worker stacks")
         from_main_thread = threading.current_thread() is threading.main_thread()
         mask = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
         try:
