@@ -26,7 +26,8 @@ os.environ.setdefault("OMP_WAIT_POLICY", "passive")
 
 # With `-n`, a folder's tests run in order on one worker, where they share jobs, clusters and imports. These folders
 # take longest. They start first, so that all workers finish together.
-SLOWEST = ["clusters", "launch", "fleet", "gpu", "llm", "checkpoint", "training", "site", "collectives", "manual"]
+SLOWEST = ["clusters", "launch", "fleet", "llm", "checkpoint", "gpu", "training", "site", "collectives", "manual"]
+SLOWEST += ["distributed", "verify", "hapi", "cpu", "core", "ops"]
 
 
 def _folder(item):
