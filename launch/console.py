@@ -1,5 +1,6 @@
 """Turns the bytes that ranks write into whole lines, marked by rank. Nothing is decoded."""
 
+import itertools
 import os
 import select
 import threading
@@ -15,6 +16,7 @@ _ERROR_LINES = 200
 _ERROR_AGE = 3.0  # older output is not taken for the reason why a rank ended
 _RANK_LOG = "workerlog.{}"
 _TRACEBACK = b"Traceback (most recent call last):"
+_IGNORED = b"Exception ignored "  # heads the traceback of a destructor or an exit handler, which ends no program
 
 
 def _mark(rank: int) -> bytes:
@@ -50,7 +52,7 @@ class _Stream:
         for line in lines[-_ERROR_LINES:]:
             if line.rstrip().endswith(_TRACEBACK):  # which may follow a bar on its line
                 self.recent.append((now, line if line.startswith(b" ") else _TRACEBACK))
-            elif not line.startswith(b"\r"):  # a bar that closes at exit is no part of an error
+            elif _IGNORED in line or not line.startswith(b"\r"):  # a bar that closes at exit is no part of an error
                 self.recent.append((now, _last_drawn(line)[:4096]))
         return [_last_drawn(line) for line in lines]
 
@@ -110,8 +112,9 @@ class Console:
             recent = list(self._streams.get((rank, STDERR), _Stream()).recent)
         lines = [line for at, line in recent if recent[-1][0] - at < _ERROR_AGE]
         starts = [i for i, line in enumerate(lines) if line.endswith(_TRACEBACK) or line.startswith(b"Fatal Python")]
+        starts = [i for i in starts if i == 0 or _IGNORED not in lines[i - 1]]
         if starts:  # however old, as a large program is slow to exit
-            lines = lines[starts[-1] :]
+            lines = list(itertools.takewhile(lambda line: _IGNORED not in line, lines[starts[-1] :]))
         else:
             lines = [line for at, line in recent[-20:] if time.monotonic() - at < _ERROR_AGE]
         return b"".join(_mark(rank) + line + b"\n" for line in lines)

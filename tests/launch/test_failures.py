@@ -71,8 +71,13 @@ def test_a_rank_that_dies_is_named_with_the_cause(launch, options, fault, status
     assert set(re.findall(r"\[rank 0\] (.*)", job.stderr)) == {"still here"}
 
 
-def test_an_open_progress_bar_does_not_hide_the_error(launch):
-    job = launch("import tqdm; bar = tqdm.tqdm(total=9); bar.update(); raise KeyError('step')", []).finish(1)
+@pytest.mark.parametrize(
+    "before",
+    ["import tqdm; bar = tqdm.tqdm(total=9); bar.update()", "import atexit; atexit.register(lambda: 1 / 0)"],
+    ids=["progress bar", "exit handler"],
+)
+def test_what_is_written_at_exit_does_not_hide_the_error(launch, before):
+    job = launch(f"{before}; raise KeyError('step')", []).finish(1)
     assert job.verdict.splitlines()[1] == "[rank 0] Traceback (most recent call last):"
     assert job.verdict.endswith("[rank 0] KeyError: 'step'\n")
 
