@@ -3,9 +3,9 @@
 import math
 
 from paddle_dist import _core
-from paddle_dist.nn.functional.common import positions
 from paddle_dist.tensor import Tensor
 from paddle_dist.tensor.arguments import checked, named
+from paddle_dist.tensor.creation import positions
 
 
 def softmax_mask_fuse(x: Tensor, mask: Tensor, name: str | None = None) -> Tensor:

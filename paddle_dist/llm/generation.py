@@ -17,11 +17,11 @@ from paddle_dist.llm.cache import KVCache
 from paddle_dist.llm.config import Config
 from paddle_dist.llm.sampling import Sampler, is_integer, mark
 from paddle_dist.nn import Layer
-from paddle_dist.nn.functional.common import positions
 from paddle_dist.nn.layer.wrapper import unwrapped
 from paddle_dist.nn.layout import layout_of
 from paddle_dist.precision import auto_cast
 from paddle_dist.tensor import Tensor, philox, to_tensor
+from paddle_dist.tensor.creation import positions
 
 # Positions that the cache sets aside beyond the prompts. More are made as they are needed.
 _RESERVE = 1024

@@ -5,9 +5,9 @@ from paddle_dist.incubate.nn.functional import swiglu
 from paddle_dist.llm.cache import KVCache
 from paddle_dist.llm.config import Config
 from paddle_dist.llm.model import ACTIVATIONS, Attention, Head, LanguageModel, Naming, Rotation, linear, qkv_widths
-from paddle_dist.nn.functional.common import positions
 from paddle_dist.precision import auto_cast
 from paddle_dist.tensor import Tensor, to_tensor
+from paddle_dist.tensor.creation import positions
 
 _BLOCK_NAMES = {
     "attention_norm": ["input_layernorm"],

@@ -14,9 +14,9 @@ from paddle_dist.llm.cache import KVCache
 from paddle_dist.llm.config import Config
 from paddle_dist.llm.loss import token_losses
 from paddle_dist.nn import functional as F
-from paddle_dist.nn.functional.common import positions
 from paddle_dist.nn.initializer import Normal
 from paddle_dist.tensor import Tensor
+from paddle_dist.tensor.creation import positions
 
 if TYPE_CHECKING:
     from paddle_dist.llm.hub import Source

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from paddle_dist import _core
-from paddle_dist.nn.functional.common import positions
 from paddle_dist.tensor import Tensor, to_tensor
+from paddle_dist.tensor.creation import positions
 
 # top_p looks among this many of the likeliest tokens first, since sorting a whole vocabulary is slow.
 _CANDIDATES = 256

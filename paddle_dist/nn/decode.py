@@ -4,10 +4,10 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from paddle_dist import _core
-from paddle_dist.nn.functional.common import positions
 from paddle_dist.nn.functional.sequence import gather_tree
 from paddle_dist.nn.layer.recurrence import choose_rows, stack_steps
 from paddle_dist.tensor import Tensor
+from paddle_dist.tensor.creation import positions
 from paddle_dist.tensor.nesting import map_tensors, tensors_in
 
 __all__ = ["BeamSearchDecoder", "dynamic_decode"]

@@ -8,9 +8,9 @@ from paddle_dist.distributed.differentiable import Split, gather
 from paddle_dist.distributed.groups import Group
 from paddle_dist.distributed.tensor_parallel import parts
 from paddle_dist.nn import Layer
-from paddle_dist.nn.functional.common import positions
 from paddle_dist.nn.lazy import shape_only
 from paddle_dist.tensor import Tensor
+from paddle_dist.tensor.creation import positions
 
 _LOWEST = -1e30  # Stands for the largest logit of a rank whose classes are all masked with -inf.
 

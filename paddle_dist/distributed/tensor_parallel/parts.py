@@ -5,10 +5,10 @@ from paddle_dist.distributed.differentiable import Split, add_up, gather
 from paddle_dist.distributed.groups import Group, get_rank, get_world_size
 from paddle_dist.distributed.mesh import Mesh, current_mesh
 from paddle_dist.nn import lazy
-from paddle_dist.nn.functional.common import positions
 from paddle_dist.nn.layout import layout_of
 from paddle_dist.nn.parameter import Parameter
 from paddle_dist.tensor import Tensor
+from paddle_dist.tensor.creation import positions
 
 
 class _Alone(Group):

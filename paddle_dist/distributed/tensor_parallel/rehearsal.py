@@ -22,11 +22,11 @@ from paddle_dist.distributed.objects import all_gather_object
 from paddle_dist.distributed.rng import RandomState
 from paddle_dist.distributed.tensor_parallel.scope import Attribute, Mode, note_of, planned
 from paddle_dist.nn import Layer
-from paddle_dist.nn.functional.common import positions
 from paddle_dist.nn.layer.states import untrained
 from paddle_dist.nn.layout import layout_of
 from paddle_dist.nn.lazy import shape_only
 from paddle_dist.tensor import Tensor, philox
+from paddle_dist.tensor.creation import positions
 from paddle_dist.tensor.manipulation.shapes import feature_parts
 from paddle_dist.tensor.nesting import map_tensors, tensors_in
 

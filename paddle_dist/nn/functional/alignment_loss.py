@@ -3,7 +3,7 @@
 from typing import Literal
 
 from paddle_dist import _core
-from paddle_dist.nn.functional.common import positions, with_slower_gradient
+from paddle_dist.nn.functional.common import with_slower_gradient
 from paddle_dist.nn.functional.loss_parts import (
     Reduction,
     check_reduction,
@@ -13,6 +13,7 @@ from paddle_dist.nn.functional.loss_parts import (
 )
 from paddle_dist.tensor import Tensor
 from paddle_dist.tensor.arguments import require_tensors
+from paddle_dist.tensor.creation import positions
 from paddle_dist.tensor.forms import op
 
 __all__ = ["ctc_loss", "rnnt_loss"]

@@ -7,6 +7,7 @@ from paddle_dist.autograd import no_grad
 from paddle_dist.precision import auto_cast
 from paddle_dist.tensor import Tensor
 from paddle_dist.tensor.arguments import checked, named, require_tensors
+from paddle_dist.tensor.creation import positions
 from paddle_dist.tensor.dtypes import get_default_dtype
 from paddle_dist.tensor.forms import op
 
@@ -61,10 +62,6 @@ def label_smooth(
     if checked("label_smooth", prior_dist).shape not in ([classes], [1, classes]):
         raise ValueError(f"label_smooth: prior_dist has shape {prior_dist.shape}; it must be [1, {classes}].")
     return _core.muladd(label, 1 - epsilon, prior_dist.flatten() * epsilon)
-
-
-def positions(count: int, device: int) -> Tensor:
-    return _core.generate("position", [count], "int64", device)
 
 
 def is_class(labels: Tensor, count: int) -> Tensor:

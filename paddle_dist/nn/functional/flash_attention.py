@@ -11,10 +11,11 @@ from paddle_dist import _core
 from paddle_dist.nn.functional import spans
 from paddle_dist.nn.functional.attention import Draw, next_draw
 from paddle_dist.nn.functional.attention import scaled_dot_product_attention as scaled_dot_product_attention
-from paddle_dist.nn.functional.common import check_dropout, positions
+from paddle_dist.nn.functional.common import check_dropout
 from paddle_dist.nn.functional.spans import PAST_ALL, Extents, Reach, checked_up_to
 from paddle_dist.tensor import Tensor, repeats, to_tensor
 from paddle_dist.tensor.arguments import named, require_tensors
+from paddle_dist.tensor.creation import positions
 from paddle_dist.tensor.forms import op
 
 # Not flash_attention: in nn.functional, that name is this module's.

@@ -5,9 +5,9 @@ from collections.abc import Callable
 from typing import Any, Literal, TypeAlias, TypeVar, cast
 
 from paddle_dist import _core
-from paddle_dist.nn.functional.common import positions
 from paddle_dist.tensor import Tensor
 from paddle_dist.tensor.arguments import is_tensor, require_tensors
+from paddle_dist.tensor.creation import positions
 
 Reduction: TypeAlias = Literal["mean", "sum", "none"]
 Function = TypeVar("Function", bound=Callable[..., Any])

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
 
 from paddle_dist import _core
-from paddle_dist.nn.functional.common import is_class, positions
+from paddle_dist.nn.functional.common import is_class
 from paddle_dist.nn.functional.loss_parts import (
     Reduction,
     check_reduction,
@@ -17,6 +17,7 @@ from paddle_dist.nn.functional.loss_parts import (
 )
 from paddle_dist.tensor import Tensor, philox
 from paddle_dist.tensor.arguments import checked, named, require_tensors
+from paddle_dist.tensor.creation import positions
 from paddle_dist.tensor.forms import op
 from paddle_dist.tensor.search.finding import searchsorted
 

@@ -4,12 +4,13 @@ import math
 from collections.abc import Callable
 
 from paddle_dist import _core
-from paddle_dist.nn.functional.common import is_class, positions
+from paddle_dist.nn.functional.common import is_class
 from paddle_dist.nn.functional.distance import pairwise_distance
 from paddle_dist.nn.functional.loss import cross_entropy
 from paddle_dist.nn.functional.loss_parts import Reduction, checked_classes, fitting, loss, reduced, refuse
 from paddle_dist.tensor import Tensor
 from paddle_dist.tensor.arguments import checked, common_shape, named, require_tensors
+from paddle_dist.tensor.creation import positions
 from paddle_dist.tensor.forms import op
 from paddle_dist.tensor.search.finding import searchsorted
 

@@ -4,10 +4,10 @@ import itertools
 from collections.abc import Sequence
 
 from paddle_dist import _core
-from paddle_dist.nn.functional.common import positions
 from paddle_dist.nn.functional.spans import checked_up_to
 from paddle_dist.tensor import Tensor, to_tensor
 from paddle_dist.tensor.arguments import require_tensors
+from paddle_dist.tensor.creation import positions
 from paddle_dist.tensor.forms import op
 
 __all__ = ["moe_permute", "moe_unpermute"]

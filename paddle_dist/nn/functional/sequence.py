@@ -1,10 +1,10 @@
 """Masks from lengths, and paths through a beam search."""
 
 from paddle_dist import _core
-from paddle_dist.nn.functional.common import positions
 from paddle_dist.nn.functional.spans import checked_up_to
 from paddle_dist.tensor import Tensor
 from paddle_dist.tensor.arguments import require_tensors
+from paddle_dist.tensor.creation import positions
 from paddle_dist.tensor.dtypes import DTypeLike
 from paddle_dist.tensor.forms import op
 

@@ -6,8 +6,8 @@ They are int32 [batch or 1, key head or 1, key, 4], with the start and the end o
 from typing import NamedTuple
 
 from paddle_dist import _core
-from paddle_dist.nn.functional.common import positions
 from paddle_dist.tensor import Tensor
+from paddle_dist.tensor.creation import positions
 
 PAST_ALL = 2**31 - 1
 

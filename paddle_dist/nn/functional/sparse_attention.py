@@ -3,11 +3,11 @@
 import math
 
 from paddle_dist import _core
-from paddle_dist.nn.functional.common import positions
 from paddle_dist.nn.functional.spans import checked_up_to
 from paddle_dist.precision import auto_cast
 from paddle_dist.tensor import Tensor
 from paddle_dist.tensor.arguments import named, require_tensors
+from paddle_dist.tensor.creation import positions
 from paddle_dist.tensor.forms import op
 
 __all__ = ["sparse_attention"]

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from typing import Any
 
 from paddle_dist import _core
-from paddle_dist.nn.functional.common import positions
 from paddle_dist.nn.functional.spans import checked_up_to
 from paddle_dist.nn.layer.cells import GRUCell, LSTMCell, SimpleRNNCell
 from paddle_dist.tensor import Tensor, to_tensor
 from paddle_dist.tensor.arguments import named
+from paddle_dist.tensor.creation import positions
 from paddle_dist.tensor.nesting import map_tensors, tensors_in
 
 # By the cell's forward and its activations.

@@ -6,10 +6,11 @@ from paddle_dist import _core
 from paddle_dist.incubate.nn.functional.options import in_compute_dtype, refuse_quantised
 from paddle_dist.nn.functional import scaled_dot_product_attention, spans
 from paddle_dist.nn.functional.attention import next_draw
-from paddle_dist.nn.functional.common import check_dropout, positions
+from paddle_dist.nn.functional.common import check_dropout
 from paddle_dist.nn.layer.attention import _convert_attention_mask
 from paddle_dist.tensor import Tensor
 from paddle_dist.tensor.arguments import checked, named, require_tensors
+from paddle_dist.tensor.creation import positions
 
 
 def by_head(

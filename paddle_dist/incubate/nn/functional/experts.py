@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 from paddle_dist import _core
 from paddle_dist.autograd import enable_grad, grad
-from paddle_dist.nn.functional.common import positions
 from paddle_dist.tensor import Tensor
 from paddle_dist.tensor.arguments import checked, integers, named, require_tensors
+from paddle_dist.tensor.creation import positions
 from paddle_dist.tensor.dtypes import DTypeLike
 from paddle_dist.tensor.forms import op
 from paddle_dist.tensor.widths import wide_kind
