@@ -44,7 +44,9 @@ def _become_script() -> dict[str, object]:
         sys.path[0] = os.path.dirname(os.path.realpath(path))
     main = sys.modules["__main__"] = type(sys)("__main__")
     loader = SourceFileLoader("__main__", path)
-    vars(main).update(__file__=path, __loader__=loader, __cached__=None, __builtins__=builtins, __annotations__={})
+    vars(main).update(__file__=path, __loader__=loader, __cached__=None, __builtins__=builtins)
+    if sys.version_info < (3, 14):
+        main.__annotations__ = {}
     return vars(main)
 
 

@@ -62,6 +62,7 @@ def test_a_missing_mpi_library_reads_as_absent(monkeypatch, tmp_path):
 
 def test_nccl_is_the_installed_library():
     try:
+        importlib.metadata.version("cupy-cuda13x")  # PyTorch can bring NCCL without it.
         major, minor, patch = map(int, importlib.metadata.version("nvidia-nccl-cu13").split(".")[:3])
     except importlib.metadata.PackageNotFoundError:
         major = minor = patch = 0

@@ -60,6 +60,13 @@ def log_prob(reference, x):
     return reference.logpmf(x) if hasattr(reference, "pmf") else reference.logpdf(x)
 
 
+def entropy(reference):
+    if reference.dist.name != "binom":
+        return reference.entropy()
+    # SciPy's own sum may stop before it converges.
+    return special.entr(reference.pmf(np.arange(reference.support()[1] + 1))).sum()
+
+
 def each(cases):
     return pytest.mark.parametrize("case", list(cases), ids=lambda case: case.family.__name__)
 
@@ -73,7 +80,7 @@ def test_formulas_are_scipys_for_usual_and_extreme_parameters(case, dtype, rtol,
         x = theirs.ppf(LEVELS).astype(dtype)
         exact = x.astype("float64")
         pairs = [(ours.log_prob(x), log_prob(theirs, exact)), (ours.cdf(x), theirs.cdf(exact))]
-        pairs += [(ours.prob(x), np.exp(log_prob(theirs, exact))), (ours.entropy(), theirs.entropy())]
+        pairs += [(ours.prob(x), np.exp(log_prob(theirs, exact))), (ours.entropy(), entropy(theirs))]
         if case.family is not D.Cauchy and theirs.var() < 1e38:
             pairs += [(ours.mean, theirs.mean()), (ours.variance, theirs.var()), (ours.stddev, theirs.std())]
         if not is_discrete(case) and case.family not in NO_ICDF:

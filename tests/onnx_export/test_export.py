@@ -71,7 +71,7 @@ def test_what_onnx_cannot_do_is_refused_with_its_line(tmp_path):
     steps = paddle.zeros([])
 
     def special(x):
-        return paddle.lgamma(x)
+        return paddle.i0(x)
 
     def counting(x):
         return x + steps.add_(paddle.ones([]))
@@ -80,7 +80,7 @@ def test_what_onnx_cannot_do_is_refused_with_its_line(tmp_path):
         return x if x.sum() > 0 else -x
 
     for function, reason in (
-        (special, "lgamma cannot be"),
+        (special, "i0 cannot be"),
         (counting, "add_ .* keeps no state"),
         (choosing, "Python reads"),
     ):
