@@ -109,7 +109,7 @@ def main() -> None:
         runs = {name: compare.run([pythons[own], *flags, name]) for name, own in CONTENDERS.items() if own in pythons}
         for name, run in runs.items():
             print(f"{kind:5}{name:16}{run['step_us']:9.0f} us a step{run['step_us'] / runs['fit']['step_us']:7.2f} x")
-            if not np.isclose(run["result"], runs["fit"]["result"], rtol=compare.TOLERANCE["cpu"]):
+            if not np.isclose(run["result"], runs["fit"]["result"], rtol=compare.TOLERANCE["float32"]):
                 sys.exit(f"{kind}: {name} gives {run['result']}, and fit {runs['fit']['result']}")
 
 

@@ -109,7 +109,7 @@ def contest(dataset: str, workers: int, pythons: dict[str, str], args: argparse.
     if "torch" not in rates:
         return None
     result, expected = (rounds[name][0]["result"] for name in (compare.OURS, "torch"))
-    if not np.isclose(result, expected, rtol=compare.TOLERANCE["cpu"]):
+    if not np.isclose(result, expected, rtol=compare.TOLERANCE["float32"]):
         sys.exit(f"{dataset}: the result is {result}, and torch's is {expected}")
     return rates[compare.OURS] / rates["torch"]
 
