@@ -200,9 +200,8 @@ bool better_turned(const LoopNest& nest, Arrays inputs, const Array& out) {
   return saved > 0;
 }
 
-void run_nest(const Step& step, Arrays inputs, const Array& out) {
+void run_nest(const Step& step, LoopNest& nest, Arrays inputs, const Array& out) {
   const int count = 1 + inputs.size();
-  LoopNest nest(out, inputs);
   const bool across = choose_row_axis(nest, count);
   const int row_axis = nest.shape.size() - 2, column_axis = row_axis + 1;
   const bool turned = across && better_turned(nest, inputs, out);
@@ -259,15 +258,23 @@ void run(const Step& step, Arrays inputs, const Array& out) {
   // Most calls are flat, with each operand one run or one number, and need no loop nest.
   Block runs[kMaxArrays];
   runs[0] = {out.data(), out.dtype, 0, 1};
-  bool flat = out.contiguous(), buffered = out.dtype != step.result;
+  bool flat = out.contiguous();
   for (int k = 1; k < count && flat; ++k) {
     const Array& input = *inputs[k - 1];
     const i64 size = input.numel();
     flat = size == 1 || (size == n && input.contiguous());
-    buffered |= size != n || input.dtype != step.compute;
     runs[k] = {input.data(), input.dtype, 0, size == n};
   }
-  if (!flat) return run_nest(step, inputs, out);
+  if (!flat) {
+    // So are arrays that share another order.
+    LoopNest nest(out, inputs);
+    const auto is_run = [](const Dims& strides) { return strides[0] == 0 || strides[0] == 1; };
+    if (nest.shape.size() > 1 || nest.strides[0][0] != 1 || !std::all_of(nest.strides, nest.strides + count, is_run))
+      return run_nest(step, nest, inputs, out);
+    for (int k = 1; k < count; ++k) runs[k] = {inputs[k - 1]->data(), inputs[k - 1]->dtype, 0, nest.strides[k][0]};
+  }
+  bool buffered = out.dtype != step.result;
+  for (int k = 1; k < count; ++k) buffered |= (n > 1 && !runs[k].column_stride) || runs[k].dtype != step.compute;
   if (step.loop && !buffered && share_count(n) == 1) {
     const void* operands[kMaxArrays];
     for (int k = 1; k < count; ++k) operands[k] = runs[k].data;
