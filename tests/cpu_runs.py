@@ -5,9 +5,12 @@ import subprocess
 import sys
 import textwrap
 
+import pytest
+
 import paddle_dist as paddle
 
 CPU = -1
+pooled = pytest.mark.skipif("libasan" in os.environ.get("LD_PRELOAD", ""), reason="a sanitized core pools no memory")
 
 
 def tensor(values, grad=False):

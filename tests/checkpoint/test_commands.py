@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 import safetensors.numpy
 from checkpoint.small_state import flip, save, shards_in, state_of, wholes
+from cpu_runs import pooled
 from ranks import on_ranks, run_job
 from training import saved_cases
 from training.test_saving import PEER, unbroken_run
@@ -195,6 +196,7 @@ def test_an_export_that_fails_leaves_the_old_file_and_no_other(tmp_path, command
     assert (paddle.load(output), sorted(os.listdir(tmp_path))) == ("old", ["out.pdparams", "saved"])
 
 
+@pooled
 def test_export_needs_room_for_one_tensor_and_not_for_all(tmp_path):
     dist.save_state_dict({f"w{index}": paddle.ones([1 << 20]) for index in range(32)}, tmp_path)
     script = """

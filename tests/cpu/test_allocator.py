@@ -1,13 +1,8 @@
 """The CPU's caching allocator."""
 
-import os
-
-import pytest
-from cpu_runs import CPU, output_of
+from cpu_runs import CPU, output_of, pooled
 
 from paddle_dist import _core
-
-pooled = pytest.mark.skipif("libasan" in os.environ.get("LD_PRELOAD", ""), reason="a sanitized core pools no memory")
 
 
 def test_live_tensors_never_share_memory(rng):

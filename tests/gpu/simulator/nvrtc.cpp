@@ -14,7 +14,7 @@
 #include <sstream>
 #include <vector>
 
-#define REAL(name) reinterpret_cast<decltype(&name)>(dlsym(dlopen(REAL_NVRTC, RTLD_LAZY | RTLD_DEEPBIND), #name))
+#define REAL(name) reinterpret_cast<decltype(&name)>(dlsym(dlopen(REAL_NVRTC, RTLD_LAZY), #name))
 
 struct _nvrtcProgram {
   std::string source, log, image;
