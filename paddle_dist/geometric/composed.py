@@ -4,14 +4,11 @@ from paddle_dist import _core
 from paddle_dist.geometric.lists import extreme
 from paddle_dist.tensor import Tensor
 from paddle_dist.tensor.arguments import named
+from paddle_dist.tensor.creation import positions
 from paddle_dist.tensor.dtypes import DTypeLike
 
 # A table with an entry for every id is used up to this many entries for each id that is given. Few are ever touched.
 _TABLE_SPREAD = 256
-
-
-def _positions(count: int, like: Tensor) -> Tensor:
-    return _core.generate("position", [count], "int64", like._device)
 
 
 class _Runs:
@@ -33,7 +30,7 @@ def _first_edges(starts: Tensor, counts: Tensor) -> tuple[Tensor, Tensor, _Runs]
     """So many edges from each start, and which start each belongs to."""
     runs = _Runs(counts)
     owners = runs.owners()
-    return _positions(runs.total, starts) + _core.take(starts - runs.starts, owners, 0), owners, runs
+    return positions(runs.total, starts._device) + _core.take(starts - runs.starts, owners, 0), owners, runs
 
 
 def _distinct_below(limits: Tensor, uniforms: Tensor) -> Tensor:
@@ -43,7 +40,7 @@ def _distinct_below(limits: Tensor, uniforms: Tensor) -> Tensor:
     that top if the number has been taken: because an earlier step drew it, or had it for its top and took that.
     """
     call, count = "sample_neighbors", uniforms.shape[1]
-    steps, base = _positions(count, limits), limits - count
+    steps, base = positions(count, limits._device), limits - count
     tops = base + steps
     drawn = _core.cast(uniforms * (tops + 1), "int64")
     ordered, order = _core.sort(call, drawn, 1, None, False)
@@ -66,7 +63,7 @@ def choose_edges(
     counts = degrees if size < 0 else _core.minimum(degrees, size)
     chosen, owners, runs = _first_edges(starts, counts if weights is None or not size else degrees)
     if weights is None and size > 0 and (crowded := _core.nonzero(degrees > size)).size:
-        places = (_core.take(runs.starts, crowded, 0) + _positions(size, nodes)).flatten()
+        places = (_core.take(runs.starts, crowded, 0) + positions(size, nodes._device)).flatten()
         uniforms = _core.generate("uniform", [crowded.size, size], "float64", nodes._device, seed, stream)
         drawn = _core.take(starts, crowded, 0) + _distinct_below(_core.take(degrees, crowded, 0), uniforms)
         _core.scatter(call, "vector", chosen, places, 0, drawn.flatten(), "assign", True)
@@ -91,7 +88,7 @@ def renumber(call: str, nodes: Tensor, others: Tensor, /) -> tuple[Tensor, Tenso
     keys, span = ids, extreme("max", ids) + 1
     if span > _TABLE_SPREAD * size or extreme("min", ids) < 0:
         keys, span = _core.search(_core.sort(call, ids, 0, None, False)[0], ids, False), size
-    places, table = _positions(size, ids), _core.empty([span], "int64", ids._device)
+    places, table = positions(size, ids._device), _core.empty([span], "int64", ids._device)
     _core.scatter(call, "vector", table, keys[::-1], 0, places[::-1], "assign", True)  # The last write wins.
     firsts = _core.take(table, keys, 0)
     stays = firsts == places
